@@ -1,0 +1,3 @@
+"""SageUp: installs, proves and undoes fast attention for ComfyUI."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,64 @@
+"""What is known about one ComfyUI install and the PC that it is on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+STATE_FOLDER = ".sageup"
+NODE_FOLDER = "sageup_node"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the parts of one install are. All paths are absolute."""
+
+    kind: str
+    root: Path
+    comfy_dir: Path
+    """Holds main.py."""
+    custom_nodes: Path
+    python: Path
+    prefix: Path
+    """The embedded Python's folder, or the venv."""
+    site_packages: Path
+    scripts: Path
+
+    @property
+    def state_dir(self) -> Path:
+        return self.root / STATE_FOLDER
+
+    @property
+    def node_dir(self) -> Path:
+        return self.custom_nodes / NODE_FOLDER
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    vendor: Literal["nvidia", "amd", "intel", "other"]
+    compute_capability: tuple[int, int] | None = None
+    memory_bytes: int | None = None
+    uuid: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    platform: str
+    """A wheel platform, such as win_amd64 or linux_x86_64."""
+    python: str
+    gpus: tuple[Gpu, ...] = ()
+    """The card that ComfyUI uses comes first."""
+    driver: str | None = None
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """Canonical name to version. torch's version carries its build, as in 2.9.1+cu130."""
+    has_headers: bool = False
+    """Whether Python's include and libs files are in place."""
+    node_version: str | None = None
+    """Our ComfyUI node's version, if it is installed."""
+    layout: Layout | None = None
+    """None for a machine that was read from a file."""
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return self.gpus[0] if self.gpus else None

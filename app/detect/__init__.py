@@ -1,0 +1,1 @@
+"""Turns a folder into a Machine, from files and NVML."""

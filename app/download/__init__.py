@@ -1,0 +1,1 @@
+"""Fetches files, checks their hashes and caches them."""

@@ -1,0 +1,1 @@
+"""The window. Shows state and starts jobs; decides nothing."""

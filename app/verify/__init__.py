@@ -1,0 +1,1 @@
+"""Starts probes in the user's Python and reads their reports."""

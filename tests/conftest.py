@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_user_folders(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("user")
+    monkeypatch.setenv("SAGEUP_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("SAGEUP_CONFIG_DIR", str(home / "config"))
+
+
+def _rig(variable, maker):
+    if not os.environ.get(variable):
+        pytest.skip(f"needs a rig: build it with tests/rigs/{maker} and set {variable}")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def wine_rig():
+    return _rig("SAGEUP_WINE_RIG", "make-windows-rig")
+
+
+@pytest.fixture(scope="session")
+def comfy_rig():
+    return _rig("SAGEUP_COMFY_RIG", "make-comfy-rig")
