@@ -1,0 +1,68 @@
+"""What every command is built from. A module in `commands/` looks like this:
+
+@job_command
+@folder_argument
+@yes_option
+def command(terminal: Terminal, folder: Path, yes: bool) -> Result:
+    '''Take back the last change.'''
+    terminal.confirm(what_will_change, yes=yes)
+    point = undo(folder, terminal.monitor)
+    return Result({"undone": point}, _("Undone."))
+
+It prints nothing to standard output itself, and fails by raising `SageUpError`.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from app.cli.terminal import Terminal
+from app.core.plain import to_plain
+
+__all__ = ["Result", "Terminal", "folder_argument", "job_command", "table", "yes_option"]
+
+# Whether a path exists is the job's business: that is a refusal (1), not wrong usage (2).
+folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask before changing anything.")
+
+
+@dataclass(frozen=True)
+class Result:
+    data: object
+    """What --json prints: a dataclass or a mapping, which may hold dataclasses, paths, enums and sets."""
+    text: str
+    failed: bool = False
+    """Prints the result all the same, and exits with 1."""
+
+
+def job_command(function: Callable[..., Result]) -> click.Command:
+    """Makes a command with --json. The function takes a `Terminal`, then its own parameters."""
+
+    @click.command(function.__module__.rpartition(".")[2].replace("_", "-"))
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    @functools.wraps(function)
+    def command(as_json: bool, **parameters: Any) -> int:
+        terminal = Terminal()
+        with terminal.cancel_on_interrupt():
+            result = function(terminal, **parameters)
+        print(as_json_text(result.data) if as_json else result.text, flush=True)
+        return int(result.failed)
+
+    return command
+
+
+def as_json_text(data: object) -> str:
+    """ASCII only, so that it survives any console's code page."""
+    return json.dumps(to_plain(data), indent=2)
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Left-aligned columns."""
+    cells = list(rows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,75 @@
+"""The rotating log, and the report of an error that nobody foresaw. Nothing here leaves the PC."""
+
+import contextlib
+import logging
+import logging.handlers
+import platform
+import re
+import traceback
+from pathlib import Path
+
+from app import __version__
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.resources import config_dir
+
+_LOG_BYTES = 1_000_000
+_OLD_LOGS = 3
+_SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|\b(?:gh[pousr]_|github_pat_|hf_)\w{8,}|(?<=Bearer )\S+")
+
+log = logging.getLogger("app")
+log.addHandler(logging.NullHandler())
+
+
+class UnexpectedError(SageUpError):
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(
+            _("SageUp hit an unexpected problem ({error}).").format(error=_redact(f"{type(cause).__name__}: {cause}")),
+            _("Try again. If it happens again, report it with the log: {path}").format(path=log_file()),
+            state=_("Nothing was lost: a change that was cut short is finished or taken back the next time."),
+        )
+        self.report = describe_for_report("".join(traceback.format_exception(cause)))
+
+
+class _RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _redact(super().format(record))
+
+
+def log_file() -> Path:
+    return config_dir() / "logs" / "sageup.log"
+
+
+def start_logging() -> None:
+    """Safe to call again. A folder that cannot be written costs the log, not the job."""
+    for old in [handler for handler in log.handlers if isinstance(handler, logging.FileHandler)]:
+        log.removeHandler(old)
+        old.close()
+    logging.raiseExceptions = False  # Windows refuses to rotate a log that a second copy of the app has open
+    with contextlib.suppress(OSError):
+        log_file().parent.mkdir(parents=True, exist_ok=True)
+        handler = logging.handlers.RotatingFileHandler(
+            log_file(), maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", errors="replace", delay=True
+        )
+        handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+
+
+def report_unexpected(error: BaseException) -> UnexpectedError:
+    start_logging()
+    log.error("Unexpected error", exc_info=error)
+    return UnexpectedError(error)
+
+
+def describe_for_report(text: str) -> str:
+    """Text to paste into a bug report: with the app's version, and without secrets or the user's name."""
+    header = f"SageUp {__version__}, Python {platform.python_version()}, {platform.system()} {platform.release()}"
+    home = str(Path.home())
+    for spelling in (home.replace("\\", "\\\\"), home, Path.home().as_posix()) if len(home) > 1 else ():
+        text = text.replace(spelling, "~")
+    return f"{header}\n\n{_redact(text)}"
+
+
+def _redact(text: str) -> str:
+    return _SECRETS.sub("***", text)
