@@ -2,8 +2,12 @@
 
 import sys
 
+from app.core.i18n import set_language
+from app.core.preferences import load_preferences
+
 
 def main() -> int:
+    set_language(load_preferences().language)
     if len(sys.argv) == 1:
         from app.ui.application import run_window
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,9 @@ from typing import IO
 import psutil
 
 from app.core.events import Monitor
+from app.core.frozen import release_dll_directory, users_environment
 
+_CREATE_SUSPENDED = 0x4
 _POLL_SECONDS = 0.1
 _OUTPUT_TAIL_BYTES = 200_000
 
@@ -28,9 +31,9 @@ class Finished:
 
 
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     # Bytecode would be a change to the user's folder that no plan showed.
-    return inherited | {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", **(extra or {})}
+    ours = {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+    return users_environment() | ours | dict(extra or {})
 
 
 @contextlib.contextmanager
@@ -38,9 +41,10 @@ def started(
     command: Sequence[str | Path], output: IO[bytes], *, cwd: Path, env: Mapping[str, str] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Runs the command for the length of the block, then ends it and its descendants."""
+    release_dll_directory()
     flags = 0
     if sys.platform == "win32":
-        flags = subprocess.CREATE_NO_WINDOW
+        flags = subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED
     process = subprocess.Popen(
         command,
         cwd=cwd,
@@ -49,11 +53,26 @@ def started(
         stdout=output,
         stderr=subprocess.STDOUT,
         creationflags=flags,
+        start_new_session=True,
     )
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        stack.enter_context(_family(process.pid))
+        stack.callback(_end_descendants, process)
         yield process
-    finally:
-        _end_tree(process)
+
+
+def start_for_the_user(command: Sequence[str | Path], *, cwd: Path) -> subprocess.Popen[bytes]:
+    """Starts a program as a double-click would: in a console of its own, and outliving this app."""
+    release_dll_directory()
+    environment = users_environment()
+    if sys.platform == "win32":
+        return subprocess.Popen(command, cwd=cwd, env=environment, creationflags=subprocess.CREATE_NEW_CONSOLE)
+    null = subprocess.DEVNULL
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, stdin=null, stdout=null, stderr=null, start_new_session=True
+    )
 
 
 def run_child(
@@ -79,7 +98,25 @@ def run_child(
         return Finished(exit_code, output.read().decode("utf-8", "replace"))
 
 
-def _end_tree(process: subprocess.Popen[bytes]) -> None:
+@contextlib.contextmanager
+def _family(pid: int) -> Iterator[None]:
+    """Ends all that the process started, also those whose parent has already gone."""
+    if sys.platform == "win32":
+        from app.core.windows_job import job_holding
+
+        with job_holding(pid):
+            psutil.Process(pid).resume()  # only now, so that it cannot start anything outside the job
+            yield
+    else:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+
+
+def _end_descendants(process: subprocess.Popen[bytes]) -> None:
+    """Reaches those that left the family by starting a session of their own."""
     if process.poll() is not None:
         return
     descendants = []
@@ -89,4 +126,3 @@ def _end_tree(process: subprocess.Popen[bytes]) -> None:
     for descendant in descendants:
         with contextlib.suppress(psutil.Error):
             descendant.kill()
-    process.wait()
