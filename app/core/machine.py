@@ -58,6 +58,12 @@ class Machine:
     """Our ComfyUI node's version, if it is installed."""
     layout: Layout | None = None
     """None for a machine that was read from a file."""
+    free_threaded: bool = False
+    inherited: frozenset[str] = frozenset()
+    """Those of `packages` that live outside the install's own site-packages. They are never changed."""
+    torch_assumed: bool = False
+    """Whether torch's version comes from a machine file, because the folder holds no CUDA build."""
+    temp_dir: str | None = None
 
     @property
     def gpu(self) -> Gpu | None:

@@ -68,6 +68,32 @@ class Step:
     artifact: Artifact | None = None
     replaces: str | None = None
     """The version that is there now."""
+    vetted: bool = True
+    """False for a file that the curated index does not vouch for."""
+    fallbacks: tuple["Step", ...] = ()
+    """What takes this step's place, in order, if preflight refuses its file."""
+
+
+@dataclass(frozen=True)
+class Casualty:
+    """A compiled package that stops working under another torch."""
+
+    name: str
+    version: str
+    replacement: str | None
+    """The version that takes its place; None if there is none, so that it is removed."""
+
+
+@dataclass(frozen=True)
+class TorchChange:
+    """What the user consents to. It is in the plan's steps only if `included`."""
+
+    version: str
+    summary: str
+    size: int
+    size_is_estimate: bool
+    breaks: tuple[Casualty, ...] = ()
+    included: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,3 +105,10 @@ class Plan:
     own_kernels: bool
     steps: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
+    torch_change: TorchChange | None = None
+
+    @property
+    def download_size(self) -> int:
+        """Bytes to fetch, as far as they are known."""
+        fetched = (Origin.URL, Origin.PYPI)
+        return sum(step.size or 0 for step in self.steps if step.artifact and step.artifact.origin in fetched)

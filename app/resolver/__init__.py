@@ -1,1 +1,5 @@
-"""Turns a Machine, an Index and wishes into a Plan. No disk, network or clock."""
+"""Machine, index and wishes to a plan. Pure: no disk, network or clock."""
+
+from app.resolver.wishes import TorchWish, Wishes
+
+__all__ = ["TorchWish", "Wishes"]

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import click
+
+from app.cli.output import Result, Terminal, folder_argument, job_command, table
+from app.core.i18n import _
+from app.core.plain import to_plain
+from app.jobs.inspect import Status, save_machine, status
+
+
+@job_command
+@folder_argument
+@click.option(
+    "--save-machine",
+    "machine_file",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    help="Write a new machine file, to plan for this PC from another.",
+)
+def command(terminal: Terminal, folder: Path, machine_file: Path | None) -> Result:
+    """Show the Python, packages and GPU, what is active and what no longer fits."""
+    found = status(folder)
+    if machine_file:
+        save_machine(found.machine, machine_file)
+    machine = to_plain(found.machine)
+    facts = {key: machine[key] for key in ("layout", "platform", "python", "gpus", "driver", "packages", "inherited")}
+    return Result(facts | {"active": found.active, "drift": found.drift, "outdated": found.outdated}, _text(found))
+
+
+def _text(found: Status) -> str:
+    machine, none = found.machine, _("none found")
+    rows = [("ComfyUI", f"{machine.layout.root} ({machine.layout.kind})")] if machine.layout else []
+    rows += [
+        ("Python", f"{machine.python} ({machine.platform})"),
+        ("PyTorch", machine.packages.get("torch", none)),
+        (_("Graphics card"), ", ".join(gpu.name for gpu in machine.gpus) or none),
+        (_("NVIDIA driver"), machine.driver or none),
+        *found.active.items(),
+    ]
+    remarks = [f"- {drift.text}" for drift in found.drift]
+    remarks += ["- " + _("This SageUp holds another version of {name}.").format(name=name) for name in found.outdated]
+    return "\n\n".join(filter(None, (table(rows), "\n".join(remarks))))

@@ -1,0 +1,85 @@
+"""Finds installs and reads them. Changes nothing."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.core.machine import Layout, Machine
+from app.detect.layout import locate
+from app.detect.machine import read_machine
+from app.detect.machine_file import describe_machine, read_machine_file
+from app.jobs.known import bundled, curated_rules
+from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
+from app.resolver.builds import Torch
+from app.resolver.drift import Drift, find_drift
+
+
+@dataclass(frozen=True)
+class Status:
+    machine: Machine
+    active: Mapping[str, str]
+    """Name to version, of the attention packages and our node that are installed and have not drifted."""
+    drift: tuple[Drift, ...]
+    outdated: tuple[str, ...]
+    """Our own parts of which this app holds another version."""
+
+
+def find_installs(monitor: Monitor) -> list[Layout]:
+    from app.detect.search import search, search_roots
+
+    return search(search_roots(), monitor)
+
+
+def load_machine(folder: Path | None, machine_file: Path | None = None) -> Machine:
+    """Given both, the card and driver come from the file, and what is installed comes from the folder."""
+    described = read_machine_file(machine_file) if machine_file else None
+    if folder is None:
+        if described is None:
+            raise SageUpError(_("No ComfyUI was chosen."), _("Name its folder, or a machine file."))
+        return described
+    machine = read_machine(locate(folder))
+    if described is None:
+        return machine
+    machine = replace(machine, gpus=described.gpus, driver=described.driver)
+    if _has_cuda_torch(described) and not _has_cuda_torch(machine):
+        return replace(machine, packages={**machine.packages, "torch": described.packages["torch"]}, torch_assumed=True)
+    return machine
+
+
+def status(folder: Path) -> Status:
+    machine, rules = load_machine(folder), curated_rules()
+    drift = tuple(find_drift(machine, rules))
+    watched = [*rules.packages, "triton", "comfy-kitchen", KERNELS, SAGE_STAND_IN]
+    installed = {name: machine.packages.get(name) for name in watched} | {"node": machine.node_version}
+    drifted = {each.name for each in drift}
+    active = {name: version for name, version in installed.items() if version and name not in drifted}
+    return Status(machine, active, drift, tuple(_outdated(active)))
+
+
+def save_machine(machine: Machine, path: Path) -> None:
+    """Never writes over a file."""
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            json.dump(describe_machine(machine), file, indent=2)
+    except OSError as error:
+        what = _("{path} could not be written: {reason}.").format(path=path, reason=error.strerror)
+        raise SageUpError(what, _("Choose a new name in a folder that you may write to.")) from error
+
+
+def _has_cuda_torch(machine: Machine) -> bool:
+    torch = Torch.parse(machine.packages.get("torch"), windows=machine.platform.startswith("win"))
+    return torch is not None and torch.kind == "cuda"
+
+
+def _outdated(active: Mapping[str, str]) -> Iterator[str]:
+    if not active.keys() & {KERNELS, "node"}:
+        return
+    ours = bundled()
+    current = {wheel.name: wheel.version for wheel in (ours.kernels, ours.stand_in) if wheel} | {
+        "node": ours.node_version
+    }
+    yield from (name for name, version in current.items() if version and active.get(name, version) != version)

@@ -1,0 +1,38 @@
+"""Loads what the resolver works from: the curated index, and what ships inside the app."""
+
+import hashlib
+import json
+import tomllib
+from functools import cache
+
+from app.core.plan import Artifact, Origin
+from app.core.resources import resource_path
+from app.kernels_bundle import packing
+from app.resolver.index import Index
+from app.resolver.rules import Rules, check_format, parse_rules
+from app.resolver.wheels import Wheel
+from app.resolver.wishes import Bundled, OwnWheel
+
+
+@cache
+def curated_rules() -> Rules:
+    return parse_rules(tomllib.loads(resource_path("index", "rules.toml").read_text("utf-8")))
+
+
+@cache
+def curated_index() -> Index:
+    stored = json.loads(resource_path("index", "wheels.json").read_bytes())
+    check_format(stored)
+    return Index(curated_rules(), tuple(map(Wheel.from_row, stored["wheels"])))
+
+
+def bundled() -> Bundled:
+    node = packing.source_files("comfy_node")
+    stand_in = _own_wheel(packing.SAGE_STAND_IN) if packing.source_files("sage_stand_in") else None
+    return Bundled(_own_wheel(packing.KERNELS), stand_in, packing.version_of(node) if node else None)
+
+
+def _own_wheel(name: str) -> OwnWheel:
+    wheel = packing.bundled_wheel(name)
+    digest = hashlib.sha256(wheel.content).hexdigest()
+    return OwnWheel(name, wheel.version, Artifact(wheel.filename, Origin.BUNDLED, None, digest, len(wheel.content)))

@@ -1,0 +1,63 @@
+"""What the user may choose on one PC."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from app.core.machine import Machine
+from app.resolver import extras, torch_change, upstream
+from app.resolver.index import Index
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.target import Target
+from app.resolver.wheels import Wheel
+from app.resolver.wishes import Wishes
+
+
+@dataclass(frozen=True)
+class ExtraChoice:
+    name: str
+    label: str
+    installed: str | None
+    unavailable: str | None
+    """Why it cannot be ticked; None if it can."""
+
+
+@dataclass(frozen=True)
+class VersionChoice:
+    version: str
+    vetted: bool
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Choices:
+    extras: tuple[ExtraChoice, ...]
+    versions: Mapping[str, tuple[VersionChoice, ...]]
+    """Package name to the versions that fit, best first."""
+    labels: Mapping[str, str]
+
+
+def list_choices(machine: Machine, index: Index, wishes: Wishes) -> Choices:
+    """The choices depend on the torch that `wishes` lead to."""
+    present, rules = Target.of(machine, index), index.rules
+    remedy = torch_change.remedy(machine, present, fine=upstream.is_fine(machine, present))
+    new = torch_change.consented(machine, present, wishes, remedy)
+    target = new.target if new else present
+    names = extras.extra_names(rules)
+    wheels = {"torch": [each.torch for each in torch_change.usable_sets(machine, present)]}
+    if target.torch_drives_card:
+        wheels |= {name: target.wheels(name, any_publisher=True) for name in (TRITON, SAGE, *names)}
+    return Choices(
+        extras=tuple(
+            ExtraChoice(name, rules.label(name), machine.packages.get(name), extras.why_unavailable(target, name))
+            for name in names
+        ),
+        versions={name: _versions(fitting) for name, fitting in wheels.items() if fitting},
+        labels={name: "PyTorch" if name == "torch" else rules.label(name) for name in wheels},
+    )
+
+
+def _versions(wheels: list[Wheel]) -> tuple[VersionChoice, ...]:
+    choices: dict[str, VersionChoice] = {}
+    for wheel in wheels:
+        choices.setdefault(str(wheel.version), VersionChoice(str(wheel.version), wheel.vetted, wheel.size))
+    return tuple(choices.values())

@@ -1,0 +1,63 @@
+"""All that the resolver knows: the curated rules and wheels, and what the publishers' listings add."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from app.resolver.builds import Pair
+from app.resolver.rules import Rules, TorchRelease
+from app.resolver.wheels import Wheel
+
+
+@dataclass(frozen=True)
+class Listings:
+    """What was read from the publishers."""
+
+    wheels: tuple[Wheel, ...] = ()
+    triton_for_torch: Mapping[Pair, Pair] = field(default_factory=dict)
+    torch_releases: tuple[TorchRelease, ...] = ()
+
+    def __or__(self, newer: "Listings") -> "Listings":
+        wheels = {wheel.filename: wheel for wheel in self.wheels + newer.wheels}
+        pairs = {**self.triton_for_torch, **newer.triton_for_torch}
+        return Listings(tuple(wheels.values()), pairs, tuple(dict.fromkeys(self.torch_releases + newer.torch_releases)))
+
+
+@dataclass(frozen=True)
+class Index:
+    rules: Rules
+    wheels: tuple[Wheel, ...] = ()
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Wheel]]:
+        groups: dict[str, list[Wheel]] = {}
+        for wheel in self.wheels:
+            if not any(rule.covers(wheel.name, wheel.version) for rule in self.rules.withdrawn):
+                groups.setdefault(wheel.name, []).append(wheel)
+        return groups
+
+    def offered(self, name: str) -> Iterable[Wheel]:
+        """The package's wheels that are not withdrawn."""
+        return self._by_name.get(name, ())
+
+    def extended(self, listings: Listings) -> "Index":
+        """Listings fill gaps and add what is new, marked as not vetted. They never overrule a curated fact."""
+        wheels = {wheel.filename: wheel for wheel in self.wheels}
+        for listed in listings.wheels:
+            known = wheels.get(listed.filename)
+            if known is None:
+                wheels[listed.filename] = replace(listed, vetted=False)
+            elif known.sha256 is None and self._same_publisher(known):
+                wheels[listed.filename] = replace(listed, vetted=known.vetted, size=listed.size or known.size)
+            elif known.sha256 == listed.sha256:
+                wheels[listed.filename] = replace(known, size=known.size or listed.size)
+        rules = replace(
+            self.rules,
+            triton_for_torch={**listings.triton_for_torch, **self.rules.triton_for_torch},
+            torch_releases=self.rules.torch_releases + listings.torch_releases,
+        )
+        return Index(rules, tuple(wheels.values()))
+
+    def _same_publisher(self, wheel: Wheel) -> bool:
+        package = self.rules.packages.get(wheel.name)
+        return package is None or package.published(wheel.url)

@@ -1,0 +1,49 @@
+"""The steps for what ships inside the app: our kernels, our node and the stand-in for SageAttention."""
+
+from dataclasses import replace
+
+from app.core.i18n import _
+from app.core.machine import NODE_FOLDER, Machine
+from app.core.plan import Action, Part, Step
+from app.resolver.rules import SAGE
+from app.resolver.steps import own_version, remove_step
+from app.resolver.wishes import Bundled, OwnWheel
+
+
+def kernel_steps(machine: Machine, bundled: Bundled) -> list[Step]:
+    reason = _("They are made for your graphics card on this PC, and keep working when PyTorch is updated.")
+    return _install(machine, bundled.kernels, Part.KERNELS, _("Install SageUp's own fast attention"), reason)
+
+
+def node_steps(machine: Machine, bundled: Bundled) -> list[Step]:
+    if bundled.node_version in (None, machine.node_version):
+        return []
+    summary = _("Update the SageUp node") if machine.node_version else _("Add the SageUp node to ComfyUI")
+    reason = _("It sends each piece of work to the fastest method that proved right on your graphics card.")
+    version, old = bundled.node_version, machine.node_version
+    return [Step(Action.INSTALL_NODE, Part.NODE, NODE_FOLDER, version, summary, reason, 0, replaces=old)]
+
+
+def with_stand_in(machine: Machine, bundled: Bundled, sage: list[Step], *, kernels_run: bool) -> list[Step]:
+    """Completes the SageAttention steps. The stand-in and the real package are never there together."""
+    if bundled.stand_in is None:
+        return sage
+    name, real = bundled.stand_in.name, SAGE in machine.packages
+    summary = _("Install SageUp's stand-in for SageAttention")
+    reason = _("No real SageAttention fits this PC. Nodes that ask for it will run on SageUp's own attention.")
+    stand_in = _install(machine, bundled.stand_in, Part.SAGE, summary, reason) if kernels_run and not real else []
+    if not (sage or real):
+        return stand_in
+    if not own_version(machine, name):
+        return [replace(step, fallbacks=(*step.fallbacks, *stand_in)) for step in sage]
+    if not sage:
+        return []  # removing it would take files of the real one along
+    summary = _("Remove SageUp's stand-in for SageAttention")
+    return [remove_step(machine, name, Part.SAGE, summary, _("The real one takes its place.")), *sage]
+
+
+def _install(machine: Machine, wheel: OwnWheel, part: Part, summary: str, reason: str) -> list[Step]:
+    if machine.packages.get(wheel.name) == wheel.version:
+        return []
+    old, size = own_version(machine, wheel.name), wheel.artifact.size
+    return [Step(Action.INSTALL_WHEEL, part, wheel.name, wheel.version, summary, reason, size, wheel.artifact, old)]

@@ -1,0 +1,124 @@
+"""Machine, index and wishes in; a plan out."""
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.core.plan import Outcome, Part, Plan, Step, TorchChange
+from app.resolver import extras, own, torch_change, upstream, wording
+from app.resolver.index import Index
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.steps import after
+from app.resolver.target import TURING, Target
+from app.resolver.torch_sets import TorchSet, drivable_sets
+from app.resolver.wishes import Bundled, TorchWish, Wishes
+
+
+def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) -> Plan:
+    _check_pins(wishes, index)
+    present = Target.of(machine, index)
+    fine = upstream.is_fine(machine, present)
+    remedy = torch_change.remedy(machine, present, fine=fine)
+    outcome = _outcome(present, fine, remedy)
+
+    new = torch_change.consented(machine, present, wishes, remedy)
+    target = new.target if new else present
+    torch = torch_change.torch_steps(machine, present, new) if new else []
+    rest = _other_steps(machine, torch, target, wishes, bundled)
+    # An exact version or an extra may overrule what the torch change picked for the same package.
+    steps = [step for step in torch if step.name not in {other.name for other in rest}] + rest
+    finished = after(machine, steps)
+
+    change: TorchChange | None = None
+    if new and any(step.name == "torch" for step in torch):
+        change = torch_change.describe(new, torch, included=True)
+    elif remedy and not new and not remedy.target.missing_driver:
+        change = torch_change.describe(remedy, torch_change.torch_steps(machine, present, remedy), included=False)
+    notes = [
+        *_torch_notes(present, wishes, outcome, remedy, change),
+        *wording.machine_notes(finished, target),
+        *extras.extra_notes(finished, target, wishes),
+        *wording.step_notes(steps, target),
+    ]
+    return Plan(
+        outcome=outcome,
+        headline=wording.headline(machine, present, outcome, steps, change),
+        triton=finished.packages.get(TRITON),
+        own_kernels=target.suits_own_kernels and not target.missing_driver,
+        steps=tuple(steps),
+        notes=tuple(dict.fromkeys(notes)),
+        torch_change=change,
+    )
+
+
+def _outcome(target: Target, fine: bool, remedy: TorchSet | None) -> Outcome:
+    card = target.card
+    if card is None or card < TURING:
+        return Outcome.UNSUPPORTED
+    if not fine and card not in target.index.rules.packages[SAGE].cards:
+        return Outcome.UNSUPPORTED
+    if not target.torch_drives_card:
+        return Outcome.NEEDS_TORCH_CHANGE
+    if target.missing_driver:
+        return Outcome.NEEDS_DRIVER_UPDATE
+    if fine:
+        return Outcome.ALREADY_FINE
+    if target.suits_upstream:
+        return Outcome.INSTALL
+    return Outcome.NEEDS_TORCH_CHANGE if remedy and remedy.target.suits_upstream else Outcome.UNSUPPORTED
+
+
+def _other_steps(machine: Machine, torch: list[Step], target: Target, wishes: Wishes, bundled: Bundled) -> list[Step]:
+    """All that is not the torch change. Each step's `replaces` speaks of the machine as it is now."""
+    pins, touched = wishes.versions, {step.name: step for step in torch}
+    sage: list[Step] = []
+    if SAGE in pins or (wishes.wants(Part.SAGE) and target.suits_upstream):
+        sage = upstream.sage_steps(machine, target, pins.get(SAGE))
+    has_sage = bool(sage) or SAGE in after(machine, torch).packages
+    working_sage = bool(sage) or (has_sage and not target.fault_of(SAGE, after(machine, torch).packages[SAGE]))
+
+    steps: list[Step] = []
+    for_sage = target.torch_drives_card and (target.suits_upstream or working_sage)
+    # A Triton that is there follows a new torch, and one that is asked for by name needs no Sage as a reason.
+    follows_torch = "torch" in touched and TRITON in machine.packages
+    if TRITON in pins or wishes.names(Part.TRITON) or follows_torch or (wishes.parts is None and for_sage):
+        steps += upstream.triton_steps(machine, target, pins.get(TRITON))
+    uses_triton = TRITON in after(machine, steps).packages and (for_sage or bool(steps))
+    if wishes.names(Part.HEADERS) or (wishes.parts is None and uses_triton):
+        steps += upstream.header_steps(machine, target)
+
+    def own_wanted(part: Part) -> bool:
+        return wishes.names(part) or (wishes.parts is None and target.suits_own_kernels)
+
+    ours = own.kernel_steps(machine, bundled) if own_wanted(Part.KERNELS) else []
+    if sage or wishes.wants(Part.SAGE):
+        kernels_run = target.suits_own_kernels and bundled.kernels.name in after(machine, ours).packages
+        steps += own.with_stand_in(
+            after(machine, torch) if not sage else machine, bundled, sage, kernels_run=kernels_run
+        )
+    steps += extras.extra_steps(machine, target, wishes) + ours
+    return steps + (own.node_steps(machine, bundled) if own_wanted(Part.NODE) else [])
+
+
+def _torch_notes(
+    target: Target, wishes: Wishes, outcome: Outcome, remedy: TorchSet | None, change: TorchChange | None
+) -> list[str]:
+    if change and not change.included:
+        return [_("With your consent, SageUp can do this too: {change}").format(change=change.summary)]
+    if change:
+        unknown = _("SageUp could not read your graphics driver's version. Update the driver before you go on.")
+        return [change.summary] + [unknown] * (target.driver is None)
+    if remedy and remedy.target.missing_driver:
+        return [_("A newer PyTorch needs a newer graphics driver first."), wording.driver_advice(remedy.target)]
+    stuck = outcome is Outcome.NEEDS_TORCH_CHANGE or wishes.torch is TorchWish.RECOMMENDED
+    if stuck and not drivable_sets(target):
+        return [_("SageUp cannot change PyTorch on this PC. See pytorch.org/get-started for the right one.")]
+    return []
+
+
+def _check_pins(wishes: Wishes, index: Index) -> None:
+    known = ["torch", TRITON, SAGE, *extras.extra_names(index.rules)]
+    if unknown := sorted(wishes.versions.keys() - set(known)):
+        raise SageUpError(
+            _("The version of {name} cannot be chosen.").format(name=unknown[0]),
+            _("You can choose for: {names}.").format(names=", ".join(known)),
+        )

@@ -1,0 +1,154 @@
+"""The curated rules of resources/index/rules.toml, as typed values."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from packaging.version import Version
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.plan import Artifact, Origin
+from app.resolver.builds import Build, Pair, pair
+
+FORMAT = 1
+TRITON = "triton-windows"
+SAGE = "sageattention"
+
+
+@dataclass(frozen=True)
+class Card:
+    """What one generation of cards asks for."""
+
+    cuda: Pair = (0, 0)
+    oldest_triton: Pair = (0, 0)
+    newest_triton: Pair = (99, 0)
+
+
+@dataclass(frozen=True)
+class Package:
+    label: str
+    extra: bool = False
+    cards: frozenset[Pair] = frozenset()
+    pypi: bool = False
+    github: tuple[str, ...] = ()
+    """The publisher's repository, then its former names."""
+    only_these_publishers: bool = False
+    built_for: Mapping[str, str] = field(default_factory=dict)
+    unnamed_cuda: Pair | None = None
+    needs: tuple[str, ...] = ()
+
+    def build_of(self, version: Version) -> Build:
+        build = Build.parse(version.local or self.built_for.get(str(version), ""))
+        return build if build.cuda else replace(build, cuda=self.unnamed_cuda)
+
+    def published(self, url: str | None) -> bool:
+        """Whether the package's own publisher hosts this address."""
+        return url is None or any(f"/{repository}/releases/".lower() in url.lower() for repository in self.github)
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    package: str
+    versions: str
+    reason: str
+    cards: frozenset[Pair] = frozenset()
+    cuda_below: Pair | None = None
+
+    def covers(self, name: str, version: Version) -> bool:
+        return name == self.package and re.fullmatch(self.versions, str(version)) is not None
+
+    def bites(self, card: Pair | None, build: Build) -> bool:
+        """Whether the fault shows on this card."""
+        return (not self.cards or card in self.cards) and (
+            not self.cuda_below or (build.cuda or (0, 0)) < self.cuda_below
+        )
+
+
+@dataclass(frozen=True)
+class TorchRelease:
+    torch: str
+    vision: str
+    audio: str
+    cuda: tuple[Pair, ...]
+    python: str
+    vetted: bool = True
+
+
+@dataclass(frozen=True)
+class Rules:
+    triton_for_torch: Mapping[Pair, Pair]
+    cards: Mapping[Pair, Card]
+    drops_old_cards: Pair
+    preferred_cuda: tuple[Pair, ...]
+    driver_floors: Mapping[int, Mapping[str, str]]
+    paired_drivers: Mapping[Pair, str]
+    torch_index: str
+    torch_size: int
+    any_python: tuple[str, ...]
+    torch_needs: tuple[str, ...]
+    torch_releases: tuple[TorchRelease, ...]
+    packages: Mapping[str, Package]
+    withdrawn: tuple[Withdrawal, ...]
+    headers: Mapping[str, Artifact]
+    comfyui_github: str
+    portables: Mapping[str, Artifact]
+    unpacker: Artifact
+
+    def card(self, capability: Pair | None) -> Card:
+        """A card newer than all that are listed asks for as much as the newest."""
+        newest = max(self.cards)
+        return self.cards.get(min(capability or (0, 0), newest), Card())
+
+    def label(self, name: str) -> str:
+        return self.packages[name].label if name in self.packages else name
+
+    def driver_floor(self, cuda: Pair, *, windows: bool) -> str | None:
+        return self.driver_floors.get(min(cuda[0], max(self.driver_floors)), {}).get("windows" if windows else "linux")
+
+
+def check_format(data: Mapping[str, Any]) -> None:
+    if data["format"] != FORMAT:
+        raise SageUpError(_("The list of known versions was made for a newer SageUp."), _("Update SageUp."))
+
+
+def parse_rules(data: Mapping[str, Any]) -> Rules:
+    check_format(data)
+    torch, comfyui = data["torch"], data["comfyui"]
+    return Rules(
+        triton_for_torch={pair(key): pair(value) for key, value in data["triton_for_torch"].items()},
+        cards={pair(key): Card(**_typed(card)) for key, card in data["cards"].items()},
+        drops_old_cards=pair(data["cuda"]["drops_old_cards"]),
+        preferred_cuda=tuple(map(pair, data["cuda"]["preferred"])),
+        driver_floors={int(major): floors for major, floors in data["driver"]["floor"].items()},
+        paired_drivers={pair(key): driver for key, driver in data["driver"]["paired"].items()},
+        torch_index=torch["index"],
+        torch_size=torch["usual_size"],
+        any_python=tuple(torch["any_python"]),
+        torch_needs=tuple(torch["needs"]),
+        torch_releases=tuple(
+            TorchRelease(**row | {"cuda": tuple(map(pair, row["cuda"]))}) for row in torch["releases"]
+        ),
+        packages={name: Package(**_typed(package)) for name, package in data["packages"].items()},
+        withdrawn=tuple(Withdrawal(**_typed(row)) for row in data["withdrawn"]),
+        headers={minor: _artifact(row) for minor, row in data["headers"].items()},
+        comfyui_github=comfyui["github"],
+        portables={name: _artifact(row) for name, row in comfyui["portables"].items()},
+        unpacker=_artifact(comfyui["unpacker"]),
+    )
+
+
+def _typed(table: Mapping[str, Any]) -> dict[str, Any]:
+    def convert(key: str, value: Any) -> Any:
+        if key == "cards":
+            return frozenset(map(pair, value))
+        if "cuda" in key or "triton" in key:
+            return pair(value)
+        return tuple(value) if isinstance(value, list) else value
+
+    return {key: convert(key, value) for key, value in table.items()}
+
+
+def _artifact(row: Mapping[str, Any]) -> Artifact:
+    return Artifact(row["url"].rpartition("/")[2], Origin.URL, row["url"], row.get("sha256"), row.get("size"))

@@ -1,0 +1,154 @@
+"""One Python, torch and card, and what fits them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.resolver.builds import Build, Pair, Torch, pair, version_or_none
+from app.resolver.index import Index
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.wheels import Python, Wheel
+
+TURING = (7, 5)
+_OWN_KERNELS_TORCH = (2, 5)
+_OWN_KERNELS_PYTHON = (3, 10)
+
+
+@dataclass(frozen=True)
+class Target:
+    index: Index
+    python: Python
+    torch: Torch | None
+    card: Pair | None
+    """The compute capability of the NVIDIA card that ComfyUI uses, if there is one."""
+    driver: str | None = None
+
+    @classmethod
+    def of(cls, machine: Machine, index: Index) -> "Target":
+        python = Python(pair(machine.python), machine.platform, machine.free_threaded)
+        torch = Torch.parse(machine.packages.get("torch"), windows=python.on_windows)
+        card = machine.gpu.compute_capability if machine.gpu and machine.gpu.vendor == "nvidia" else None
+        return cls(index, python, torch, card, machine.driver)
+
+    def with_torch(self, version: Version) -> "Target":
+        return replace(self, torch=Torch.parse(str(version)))
+
+    @property
+    def torch_drives_card(self) -> bool:
+        if not (self.card and self.torch and self.torch.kind == "cuda"):
+            return False
+        if self.torch.cuda is None:
+            return True
+        if self.card < TURING:
+            return self.torch.cuda < self.index.rules.drops_old_cards
+        return self.torch.cuda >= self.index.rules.card(self.card).cuda
+
+    @property
+    def torch_may_drive_card(self) -> bool:
+        """The first CUDA 12.8 builds still held code for some old cards, so one that is there is not condemned."""
+        early = self.torch and self.torch.cuda == self.index.rules.drops_old_cards and self.torch.minor <= (2, 7)
+        return self.torch_drives_card or bool(early and self.card and self.card < TURING)
+
+    @property
+    def missing_driver(self) -> str | None:
+        """The oldest driver that can run this torch, if the PC's is older still."""
+        if not (self.torch and self.torch.cuda and self.driver):
+            return None
+        floor = self.index.rules.driver_floor(self.torch.cuda, windows=self.python.on_windows)
+        return floor if floor and pair(self.driver) < pair(floor) else None
+
+    @property
+    def suits_own_kernels(self) -> bool:
+        """The driver apart."""
+        new_torch = self.torch is not None and self.torch.minor >= _OWN_KERNELS_TORCH
+        new_card = self.card is not None and self.card >= TURING
+        return self.torch_drives_card and new_torch and new_card and self.python.minor >= _OWN_KERNELS_PYTHON
+
+    @property
+    def suits_upstream(self) -> bool:
+        """Whether a SageAttention, and on Windows a Triton, can be had for it. The driver apart."""
+        return self.torch_drives_card and bool(self.wheels(SAGE)) and (self.has_triton or not self.python.on_windows)
+
+    @property
+    def has_triton(self) -> bool:
+        return bool(self.wheels(TRITON))
+
+    @property
+    def torch_is_unknown(self) -> bool:
+        return self.torch is not None and self.torch.minor > max(self.index.rules.triton_for_torch)
+
+    @property
+    def triton_minor(self) -> Pair | None:
+        """For a torch newer than the rules, the newest Triton: plain kernels mostly survive such a mismatch."""
+        if not (self.torch and self.card and self.card >= TURING):
+            return None
+        rules = self.index.rules
+        earlier = [minor for minor in rules.triton_for_torch if minor <= self.torch.minor]
+        if not earlier:
+            return None
+        card = rules.card(self.card)
+        minor = min(rules.triton_for_torch[max(earlier)], card.newest_triton)
+        return minor if minor >= card.oldest_triton else None
+
+    def wheels(self, name: str, *, any_publisher: bool = False) -> list[Wheel]:
+        """Those that fit, best first."""
+        package = self.index.rules.packages[name]
+        offered: Iterable[Wheel] = self.index.offered(name)
+        if package.only_these_publishers and not any_publisher:
+            offered = (wheel for wheel in offered if package.published(wheel.url))
+        fitting = (wheel for wheel in offered if self._fits(name, wheel.version) and wheel.runs_on(self.python))
+        return sorted(fitting, key=self._merit, reverse=True)
+
+    def fault_of(self, name: str, installed: str) -> str | None:
+        """Why an installed package should be replaced, as the end of a sentence; None if it is fine."""
+        if not (version := version_or_none(installed)):
+            return _("its version cannot be read")
+        build = self.index.rules.packages[name].build_of(version)
+        for rule in self.index.rules.withdrawn:
+            if rule.covers(name, version) and rule.bites(self.card, build):
+                return _(rule.reason)
+        if name == TRITON:
+            ahead = self.torch_is_unknown and self.card != TURING and pair(installed) > (self.triton_minor or (99, 0))
+            return None if ahead or self._fits(name, version) else _("it does not match your PyTorch and graphics card")
+        if name == SAGE and version.major < 2:
+            # On Turing both generations run the same kind of Triton kernels.
+            return None if self.card == TURING else _("it is the first generation, which many nodes refuse")
+        if build.torch is None:
+            # On Linux, building it oneself is the usual way.
+            return _("it does not say which PyTorch it was built for") if self.python.on_windows else None
+        return None if self._fits(name, version) else _("it was built for another PyTorch or graphics card")
+
+    def _fits(self, name: str, version: Version) -> bool:
+        if name == TRITON:
+            return (version.major, version.minor) == self.triton_minor
+        package = self.index.rules.packages[name]
+        if not self.torch or self.card not in package.cards:
+            return False
+        build = package.build_of(version)
+        return build.serves(self.torch) and (build.cuda or (0, 0)) >= self.index.rules.card(self.card).cuda
+
+    def _merit(self, wheel: Wheel) -> tuple[object, ...]:
+        package = self.index.rules.packages[wheel.name]
+        build = package.build_of(wheel.version)
+        # A revision sits inside the local version, where version order does not see it as a number.
+        return (
+            package.published(wheel.url),
+            wheel.vetted,
+            not wheel.version.is_prerelease,
+            self._is_exact(build),
+            wheel.version.release,
+            wheel.sha256 is not None,
+            build.revision,
+            wheel.version.post or 0,
+            self.torch is not None and build.cuda == self.torch.cuda,
+            wheel.version,
+            wheel.filename,
+        )
+
+    def _is_exact(self, build: Build) -> bool:
+        if build.torch is None or self.torch is None:
+            return True
+        return build.and_higher or len(build.torch.release) < 3 or build.torch == self.torch.version

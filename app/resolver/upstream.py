@@ -1,0 +1,79 @@
+"""The steps for Triton, its headers and SageAttention."""
+
+from dataclasses import replace
+
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.core.plan import Action, Artifact, Part, Step
+from app.resolver.builds import dotted
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.steps import install_step, is_installed, own_version, picked, remove_step
+from app.resolver.target import Target
+
+OTHER_TRITON = "triton"
+_FIRST_RUNTIME_ZIP = (3, 14)
+
+
+def is_fine(machine: Machine, target: Target) -> bool:
+    """Whether the Triton and SageAttention that are there fit."""
+    if not (target.torch_drives_card and _fine(machine, target, SAGE)):
+        return False
+    if target.python.on_windows:
+        return _fine(machine, target, TRITON) and not own_version(machine, OTHER_TRITON)
+    return OTHER_TRITON in machine.packages or "pytorch-triton" in machine.packages
+
+
+def triton_steps(machine: Machine, target: Target, pin: str | None) -> list[Step]:
+    wheels = target.wheels(TRITON)
+    rival = own_version(machine, OTHER_TRITON) if target.python.on_windows else None
+    if pin:
+        wheels = [picked(wheels, "Triton", pin)]
+    if not wheels or (not rival and (is_installed(machine, wheels[0]) if pin else _fine(machine, target, TRITON))):
+        return []
+    if not rival:
+        reason = _why(machine, target, TRITON, _("SageAttention needs it, and this version goes with your PyTorch."))
+        return [install_step(machine, wheels, Part.TRITON, "Triton", reason)]
+    shared = _("It shares its files with the Triton for Windows, and the two damage each other.")
+    return [
+        remove_step(machine, OTHER_TRITON, Part.TRITON, _("Remove the old Triton"), shared),
+        install_step(machine, wheels, Part.TRITON, "Triton", _("It takes the place of the old Triton.")),
+    ]
+
+
+def sage_steps(machine: Machine, target: Target, pin: str | None) -> list[Step]:
+    wheels = [picked(target.wheels(SAGE, any_publisher=True), "SageAttention", pin)] if pin else target.wheels(SAGE)
+    if not wheels or (is_installed(machine, wheels[0]) if pin else _fine(machine, target, SAGE)):
+        return []
+    reason = _why(machine, target, SAGE, _("This is the build for your PyTorch and graphics card."))
+    return [install_step(machine, wheels, Part.SAGE, "SageAttention", reason)]
+
+
+def header_steps(machine: Machine, target: Target) -> list[Step]:
+    if machine.has_headers or not (artifact := headers_for(target)):
+        return []
+    summary = _("Add Python's helper files")
+    reason = _("Triton builds a small program on first use, and needs the include and libs folders for that.")
+    minor = dotted(target.python.minor)
+    return [Step(Action.ADD_HEADERS, Part.HEADERS, "python-headers", minor, summary, reason, artifact.size, artifact)]
+
+
+def headers_for(target: Target) -> Artifact | None:
+    headers, minor = target.index.rules.headers, dotted(target.python.minor)
+    if target.python.platform != "win_amd64":
+        return None
+    if minor in headers or target.python.minor < _FIRST_RUNTIME_ZIP:
+        return headers.get(minor)
+    later = headers["later"]
+    return replace(later, filename=later.filename.format(minor=minor), location=str(later.location).format(minor=minor))
+
+
+def _fine(machine: Machine, target: Target, name: str) -> bool:
+    return name in machine.packages and target.fault_of(name, machine.packages[name]) is None
+
+
+def _why(machine: Machine, target: Target, name: str, when_absent: str) -> str:
+    if name not in machine.packages:
+        return when_absent
+    if fault := target.fault_of(name, machine.packages[name]):
+        return _("The one that you have must go, because {fault}.").format(fault=fault)
+    return _("You chose this version.")

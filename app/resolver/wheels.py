@@ -1,0 +1,97 @@
+"""One wheel that can be fetched, and whether a Python can take it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from app.core.plan import Artifact, Origin
+from app.resolver.builds import Pair, dotted, version_or_none
+
+_FILENAME = re.compile(r"([\w.]+)-([\w.+!]+)(?:-\d\w*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Python:
+    minor: Pair
+    platform: str
+    free_threaded: bool = False
+
+    @property
+    def tag(self) -> str:
+        return f"cp{self.minor[0]}{self.minor[1]}"
+
+    @property
+    def abi(self) -> str:
+        return self.tag + "t" * self.free_threaded
+
+    @property
+    def on_windows(self) -> bool:
+        return self.platform.startswith("win")
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: str
+    version: Version
+    tags: tuple[str, str, str]
+    filename: str
+    url: str | None = None
+    """None for a wheel on PyPI, which is looked up by name."""
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    vetted: bool = True
+
+    @classmethod
+    def parse(cls, filename: str, **details: Any) -> "Wheel | None":
+        match = _FILENAME.fullmatch(filename)
+        if not match or not (version := version_or_none(match[2])):
+            return None
+        name = re.sub(r"[-_.]+", "-", match[1]).lower()
+        return cls(name, version, (match[3], match[4], match[5]), filename, **details)
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Wheel":
+        """Raises ValueError or TypeError for a damaged row."""
+        if not (wheel := cls.parse(**row)):
+            raise ValueError(f"not a wheel's name: {row['filename']}")
+        return wheel
+
+    def to_row(self) -> dict[str, Any]:
+        details = {"url": self.url, "sha256": self.sha256, "size": self.size, "requires_python": self.requires_python}
+        row = {"filename": self.filename} | {key: value for key, value in details.items() if value}
+        return row if self.vetted else row | {"vetted": False}
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact(self.filename, Origin.URL if self.url else Origin.PYPI, self.url, self.sha256, self.size)
+
+    def runs_on(self, python: Python) -> bool:
+        interpreters, abis, platforms = (tag.split(".") for tag in self.tags)
+        # packaging.tags would describe the Python that runs this app, not the user's.
+        return (
+            any(_platform_fits(platform, python.platform) for platform in platforms)
+            and any(_python_fits(interpreter, abi, python) for interpreter in interpreters for abi in abis)
+            and SpecifierSet(self.requires_python or "").contains(f"{dotted(python.minor)}.99")
+        )
+
+
+def _platform_fits(tag: str, platform: str) -> bool:
+    if tag in ("any", platform):
+        return True
+    return platform.startswith("linux_") and tag.startswith("manylinux") and tag.endswith(platform[len("linux") :])
+
+
+def _python_fits(interpreter: str, abi: str, python: Python) -> bool:
+    if not (match := re.fullmatch(r"(cp|py)3(\d{0,2})", interpreter)):
+        return False
+    new_enough = int(match[2] or 0) <= python.minor[1]
+    if abi == "abi3":
+        return new_enough and not python.free_threaded
+    if match[1] == "py":
+        return new_enough and abi == "none"
+    return interpreter == python.tag and abi in (python.abi, "none")
