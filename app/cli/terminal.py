@@ -36,7 +36,8 @@ class Terminal:
         if yes:
             return
         print(_("Go ahead?"), "[y/N] ", end="", file=sys.stderr, flush=True)
-        with _on_interrupt(signal.default_int_handler):
+        stop = signal.default_int_handler
+        with _on_interrupt(stop), _on_interrupt(stop, signal.SIGTERM):
             answer = sys.stdin.readline() if sys.stdin else ""
         if not answer:
             self.say("")
@@ -53,7 +54,7 @@ class Terminal:
                 raise KeyboardInterrupt
             self.monitor.cancelled.set()
 
-        with _on_interrupt(cancel):
+        with _on_interrupt(cancel), _on_interrupt(cancel, signal.SIGTERM):
             try:
                 yield
             finally:
@@ -93,12 +94,12 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def _on_interrupt(handler: "signal._HANDLER") -> Iterator[None]:
+def _on_interrupt(handler: "signal._HANDLER", number: int = signal.SIGINT) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGINT, handler)
+    previous = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(number, previous)

@@ -1,11 +1,12 @@
-"""The app's values as plain JSON data."""
+"""The app's values as plain JSON data, and back."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Set
-from datetime import date
+from datetime import date, datetime
 from enum import Enum
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 
 def to_plain(value: object) -> Any:
@@ -29,3 +30,30 @@ def to_plain(value: object) -> Any:
             return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
         case _:
             return str(value)
+
+
+def from_plain(kind: Any, data: Any) -> Any:
+    """Rebuilds a value of the annotated type `kind`. Raises ValueError or TypeError if the data does not fit."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if data is None and NoneType in inner else from_plain(inner[0], data)
+    if origin in (tuple, frozenset):
+        items = _expect(list, data)
+        kinds = [inner[0]] * len(items) if origin is frozenset or inner[-1] is ... else inner
+        return origin(from_plain(*pair) for pair in zip(kinds, items, strict=True))
+    if origin is Mapping:
+        return {key: from_plain(inner[1], item) for key, item in _expect(dict, data).items()}
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        hints = get_type_hints(kind)
+        return kind(**{key: from_plain(hints[key], item) for key, item in _expect(dict, data).items() if key in hints})
+    if kind is datetime:
+        return datetime.fromisoformat(data)
+    if kind in (str, int, bool, float):
+        return _expect(int | float if kind is float else kind, data)
+    return data if origin else kind(data)
+
+
+def _expect(kind: Any, data: Any) -> Any:
+    if not isinstance(data, kind):
+        raise TypeError(f"expected {kind}, found {data!r}")
+    return data

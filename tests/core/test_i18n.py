@@ -1,0 +1,87 @@
+import ast
+from pathlib import Path
+
+import polib
+import pytest
+
+from app.core import i18n
+from app.core.i18n import _, best_language, ngettext, set_language
+from tools import translations
+
+SOURCE = """
+N_("Home")
+_("Install {name}")
+ngettext("{count} file", "{count} files", 2)
+"""
+
+
+@pytest.fixture(autouse=True)
+def english_afterwards():
+    yield
+    set_language("en")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/page.py").write_text(SOURCE)
+    (tmp_path / "resources/locale").mkdir(parents=True)
+    (tmp_path / "resources/locale/data-texts.toml").write_text('"*.toml" = ["advice"]')
+    (tmp_path / "resources/causes.toml").write_text('[[cause]]\nid = "oom"\nadvice = ["Close other programs."]')
+    monkeypatch.setattr(i18n, "resource_path", (tmp_path / "resources").joinpath)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("wanted", "chosen"),
+    [(["zh-Hans-CN"], "zh_CN"), (["es_MX.UTF-8"], "es"), (["de_DE", "ru"], "ru"), (["C.UTF-8"], "en"), ([], "en")],
+)
+def test_the_nearest_language_is_chosen(wanted, chosen):
+    assert best_language(wanted) == chosen
+
+
+def test_from_extraction_to_a_translated_sentence(project, monkeypatch):
+    texts, path = translations.template(project), project / "resources/locale/ru.po"
+    translations.update(path, texts)
+    catalogue = polib.pofile(str(path))
+    assert translations.untranslated(catalogue, texts) == [
+        "Home",
+        "Install {name}",
+        "{count} file",
+        "Close other programs.",
+    ]
+
+    catalogue.find("Home").msgstr = "Главная"
+    catalogue.find("{count} file").msgstr_plural = {0: "{count} файл", 1: "{count} файла", 2: "{count} файлов"}
+    catalogue.save()
+    translations.update(path, texts)
+    monkeypatch.setenv("LANGUAGE", "ru_RU")
+    set_language("system")
+    assert (_("Home"), _("Install {name}"), _("")) == ("Главная", "Install {name}", "")
+    assert [ngettext("{count} file", "{count} files", n).split()[1] for n in (21, 3, 11)] == ["файл", "файла", "файлов"]
+
+
+@pytest.mark.parametrize("translation", ["Instalar", "Instalar {nombre}", "Instalar {name", "Instalar {name:d}"])
+def test_wrong_fields_are_caught(translation):
+    assert translations.wrong_fields([polib.POEntry(msgid="Install {name}", msgstr=translation)])
+
+
+@pytest.mark.parametrize("code", translations.TRANSLATED)
+def test_every_catalogue_loads_keeps_its_fields_and_says_who_made_it(code):
+    catalogue = polib.pofile(str(translations.LOCALE / f"{code}.po"))
+    assert translations.wrong_fields(catalogue) == []
+    assert "Model-translated" in catalogue.header
+    set_language(code)
+    assert i18n.current_language() == code
+
+
+def test_no_text_is_put_together_before_it_is_translated():
+    """Such a text would never be found in a catalogue."""
+    built = [
+        f"{path}:{node.lineno}"
+        for path in Path(translations.ROOT, "app").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("_", "N_", "ngettext") and node.args
+        if isinstance(node.args[0], ast.JoinedStr | ast.BinOp | ast.IfExp)
+    ]
+    assert built == []
