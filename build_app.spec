@@ -1,0 +1,66 @@
+# PyInstaller's recipe for the app folder. Run it through installer/build.py.
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(SPECPATH)
+sys.path[:0] = [str(ROOT), str(ROOT / "installer")]
+
+import branding
+from app import __version__
+
+BUNDLE = ROOT / "app" / "kernels_bundle"
+UNUSED_MODULES = ["PySide6.QtNetwork", "PySide6.QtOpenGL", "tkinter", "unittest", "pydoc", "setuptools", "sqlite3"]
+# Qt's parts are listed by what is kept, so that a GPL-only plugin can never slip in.
+USED_QT_FILES = re.compile(
+    r"(Qt6?(Core|Gui|Widgets|Svg)\.(dll|pyd)|(pyside6|msvcp|vcruntime).*\.dll"
+    r"|q(windows|offscreen|svg|svgicon|jpeg|webp)\.dll|qtbase_(zh_CN|ru|ja|es)\.qm)",
+    re.IGNORECASE,
+)
+# Windows 10 has these. A build under Wine would otherwise pick up the rig's stand-ins.
+PART_OF_WINDOWS = re.compile(r"(api-ms-win-.*|ucrtbase|icu.*|mscms)\.dll", re.IGNORECASE)
+
+
+def in_users_python(path):
+    return path.is_relative_to(BUNDLE) and path.parent != BUNDLE
+
+
+def shipped(entry):
+    path = Path(entry[0])
+    if path.parts[0] == "PySide6":
+        return USED_QT_FILES.fullmatch(path.name)
+    return not PART_OF_WINDOWS.fullmatch(path.name)
+
+
+files = [path for path in (ROOT / "app").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+modules = [path for path in files if path.suffix == ".py" and not in_users_python(path)]
+
+analysis = Analysis(
+    [str(ROOT / "app" / "main.py")],
+    pathex=[str(ROOT)],
+    # Commands and pages are imported by name.
+    hiddenimports=[".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for path in modules],
+    datas=[(str(ROOT / "resources"), "app/_resources")]
+    + [(str(path), str(path.parent.relative_to(ROOT))) for path in files if path not in modules],
+    excludes=UNUSED_MODULES,
+)
+archive = PYZ(analysis.pure)
+icon = Path(workpath).parent / "sageup.ico"
+branding.write_icon(ROOT / "resources" / "icons" / "sageup.svg", icon)
+
+# Windows ignores case, so the console program cannot be called sageup.exe.
+programs = [
+    EXE(
+        archive,
+        analysis.scripts,
+        exclude_binaries=True,
+        name=name,
+        console=console,
+        icon=str(icon),
+        version=branding.version_resource(__version__, f"{name}.exe"),
+        manifest=str(ROOT / "installer" / "app.manifest"),
+        upx=False,
+    )
+    for name, console in (("SageUp", False), ("sageup-cli", True))
+]
+COLLECT(*programs, list(filter(shipped, analysis.binaries + analysis.datas)), name="SageUp", upx=False)
