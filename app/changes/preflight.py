@@ -32,7 +32,7 @@ class Misfit(SageUpError):
 def preflight(layout: Layout, wheels: Mapping[str, Mapping[Path, Path]]) -> None:
     """Raises `Misfit` for the first wheel that would not load.
 
-    `wheels` maps each wheel's file name to what `Transaction.install_wheel` returned for it: future path to staged path.
+    `wheels` maps each wheel's file name to what `Transaction.install_wheel` returned: future path to staged path.
     """
     if layout.python.suffix.lower() != ".exe":
         return
@@ -68,7 +68,8 @@ class _Host:
                 raise Misfit(filename, cause)
         if missing := self._missing(imports, self._torch):
             cause = ngettext(
-                "It was built for another version of PyTorch: {part} needs {count} function that this one lacks, {name}.",
+                "It was built for another version of PyTorch: {part} needs {count} function that this one lacks, "
+                "{name}.",
                 "It was built for another version of PyTorch: {part} needs {count} functions that this one lacks, "
                 "such as {name}.",
                 len(missing),

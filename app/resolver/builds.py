@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from packaging.version import InvalidVersion, Version
@@ -73,6 +74,7 @@ class Build:
     revision: int = 0
 
     @classmethod
+    @cache
     def parse(cls, label: str) -> "Build":
         match, revision = _TORCH.search(label), re.search(r"post(\d{1,4})", label)
         return cls(

@@ -1,12 +1,12 @@
 """All that the resolver knows: the curated rules and wheels, and what the publishers' listings add."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from app.resolver.builds import Pair
 from app.resolver.rules import Rules, TorchRelease
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import Python, Wheel
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,17 @@ class Index:
                 groups.setdefault(wheel.name, []).append(wheel)
         return groups
 
-    def offered(self, name: str) -> Iterable[Wheel]:
-        """The package's wheels that are not withdrawn."""
-        return self._by_name.get(name, ())
+    @cached_property
+    def _by_python(self) -> dict[tuple[str, Python, bool], list[Wheel]]:
+        return {}
+
+    def offered(self, name: str, python: Python, *, any_publisher: bool = True) -> Sequence[Wheel]:
+        """The package's wheels for this Python that are not withdrawn."""
+        key = name, python, any_publisher
+        if key not in self._by_python:
+            wheels = (wheel for wheel in self._by_name.get(name, ()) if any_publisher or self._same_publisher(wheel))
+            self._by_python[key] = [wheel for wheel in wheels if wheel.runs_on(python)]
+        return self._by_python[key]
 
     def extended(self, listings: Listings) -> "Index":
         """Listings fill gaps and add what is new, marked as not vetted. They never overrule a curated fact."""

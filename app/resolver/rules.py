@@ -41,7 +41,7 @@ class Package:
 
     def build_of(self, version: Version) -> Build:
         build = Build.parse(version.local or self.built_for.get(str(version), ""))
-        return build if build.cuda else replace(build, cuda=self.unnamed_cuda)
+        return build if build.cuda or not self.unnamed_cuda else replace(build, cuda=self.unnamed_cuda)
 
     def published(self, url: str | None) -> bool:
         """Whether the package's own publisher hosts this address."""

@@ -1,7 +1,7 @@
 """One Python, torch and card, and what fits them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.version import Version
 
@@ -67,7 +67,7 @@ class Target:
         new_card = self.card is not None and self.card >= TURING
         return self.torch_drives_card and new_torch and new_card and self.python.minor >= _OWN_KERNELS_PYTHON
 
-    @property
+    @cached_property
     def suits_upstream(self) -> bool:
         """Whether a SageAttention, and on Windows a Triton, can be had for it. The driver apart."""
         return self.torch_drives_card and bool(self.wheels(SAGE)) and (self.has_triton or not self.python.on_windows)
@@ -80,7 +80,7 @@ class Target:
     def torch_is_unknown(self) -> bool:
         return self.torch is not None and self.torch.minor > max(self.index.rules.triton_for_torch)
 
-    @property
+    @cached_property
     def triton_minor(self) -> Pair | None:
         """For a torch newer than the rules, the newest Triton: plain kernels mostly survive such a mismatch."""
         if not (self.torch and self.card and self.card >= TURING):
@@ -95,11 +95,9 @@ class Target:
 
     def wheels(self, name: str, *, any_publisher: bool = False) -> list[Wheel]:
         """Those that fit, best first."""
-        package = self.index.rules.packages[name]
-        offered: Iterable[Wheel] = self.index.offered(name)
-        if package.only_these_publishers and not any_publisher:
-            offered = (wheel for wheel in offered if package.published(wheel.url))
-        fitting = (wheel for wheel in offered if self._fits(name, wheel.version) and wheel.runs_on(self.python))
+        any_publisher |= not self.index.rules.packages[name].only_these_publishers
+        offered = self.index.offered(name, self.python, any_publisher=any_publisher)
+        fitting = (wheel for wheel in offered if self._fits(name, wheel.version))
         return sorted(fitting, key=self._merit, reverse=True)
 
     def fault_of(self, name: str, installed: str) -> str | None:

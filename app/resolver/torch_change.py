@@ -102,7 +102,7 @@ def _dependency_steps(machine: Machine, target: Target) -> list[Step]:
         present = version_or_none(machine.packages.get(need.name))
         if present and need.specifier.contains(present, prereleases=True):
             continue
-        wheels = [wheel for wheel in target.index.offered(need.name) if wheel.runs_on(target.python)]
+        wheels = target.index.offered(need.name, target.python)
         if wheel := max(wheels, key=lambda wheel: (wheel.vetted, wheel.version), default=None):
             steps.append(install_step(machine, [wheel], Part.TORCH, need.name, _("PyTorch needs it.")))
     return steps

@@ -71,8 +71,8 @@ def _wheels(target: Target, release: TorchRelease, cuda: Pair) -> Iterator[Wheel
     rules, build = target.index.rules, cuda_tag(cuda)
     for name, public in (("torch", release.torch), ("torchvision", release.vision), ("torchaudio", release.audio)):
         version = Version(f"{public}+{build}")
-        known = (wheel for wheel in target.index.offered(name) if wheel.version == version)
-        if wheel := next((wheel for wheel in known if wheel.runs_on(target.python)), None):
+        known = (wheel for wheel in target.index.offered(name, target.python) if wheel.version == version)
+        if wheel := next(known, None):
             yield replace(wheel, vetted=release.vetted)
             continue
         # The torch index names its files by rule.
