@@ -1,0 +1,127 @@
+"""File operations that outlast a virus scanner's grip, Windows' path limit and a power cut."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+RETRY_DELAYS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)
+_JUNCTION_TAG = 0xA0000003
+
+
+def extended_form(path: str) -> str:
+    """The spelling of an absolute Windows path that is free of the 260-character limit."""
+    if path.startswith("\\\\?\\"):
+        return path
+    return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
+
+
+def unlimited(path: Path) -> Path:
+    absolute = os.path.abspath(path)  # noqa: PTH100 - links must stay as they are spelt
+    return Path(extended_form(absolute) if sys.platform == "win32" else absolute)
+
+
+def exists(path: Path) -> bool:
+    """Unlike `os.path.lexists`, never takes a file that it may not look at for an absent one."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def is_real_folder(entry: os.DirEntry[str] | Path) -> bool:
+    """False for links and junctions, which are moved and deleted as themselves."""
+    if sys.platform != "win32" and not isinstance(entry, Path):
+        return entry.is_dir(follow_symlinks=False)
+    status = entry.stat(follow_symlinks=False)
+    return stat.S_ISDIR(status.st_mode) and getattr(status, "st_reparse_tag", 0) != _JUNCTION_TAG
+
+
+def patiently(operation: Callable[[], object]) -> None:
+    """Virus scanners and indexers hold new files for a moment."""
+    for delay in RETRY_DELAYS:
+        try:
+            operation()
+        except PermissionError:
+            time.sleep(delay)
+        else:
+            return
+    operation()
+
+
+def move(source: Path, target: Path) -> None:
+    """Never overwrites."""
+    if exists(target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+    patiently(lambda: source.rename(target))
+
+
+def write_atomically(path: Path, content: bytes, draft: Path) -> None:
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    patiently(lambda: draft.replace(path))
+    flush_folders([path.parent])
+
+
+def flush_folders(folders: Iterable[Path]) -> None:
+    """Makes the names in these folders durable, where the file system offers that."""
+    for folder in dict.fromkeys(folders):
+        try:
+            descriptor = _open_folder(folder)
+        except OSError:
+            continue  # it has moved since, or this drive does not open folders
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ENOSPC):
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _open_folder(folder: Path) -> int:
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        share_all, backup_semantics = 7, 0x02000000
+        handle = _winapi.CreateFile(
+            str(folder), _winapi.GENERIC_WRITE, share_all, 0, _winapi.OPEN_EXISTING, backup_semantics, 0
+        )
+        return msvcrt.open_osfhandle(handle, os.O_WRONLY)
+    return os.open(folder, os.O_RDONLY)
+
+
+def delete(path: Path) -> None:
+    """Deletes a file or a whole folder, read-only or not, without following links."""
+    if not exists(path):
+        return
+    if not is_real_folder(path):
+        patiently(lambda: _unlink(path))
+        return
+    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        path.chmod(stat.S_IRWXU)
+    for child in list(path.iterdir()):
+        delete(child)
+    patiently(path.rmdir)
+
+
+def _unlink(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if not path.is_symlink():
+            path.chmod(stat.S_IREAD | stat.S_IWRITE)
+        path.unlink()
+
+
+def delete_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,97 @@
+"""Finds the processes that use an install's Python or its files."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from app.changes.errors import Holder, InUse
+from app.changes.points import Site
+from app.changes.tree import absolute
+from app.core.events import Monitor, Notice
+from app.core.i18n import _
+
+_POLL_SECONDS = 0.5
+_UNREADABLE = (psutil.Error, OSError)
+
+
+def require_free(root: Path, site: Site, monitor: Monitor, *, wait: bool = False) -> None:
+    """Raises InUse, or with `wait` returns once the processes have ended."""
+    holders = find_holders(root, site)
+    if holders and not wait:
+        raise InUse(holders)
+    if holders:
+        monitor.emit(Notice(f"{InUse(holders).what} {_('SageUp will go on when you have closed it.')}"))
+    while holders:
+        monitor.cancelled.wait(_POLL_SECONDS)
+        monitor.check_cancelled()
+        holders = find_holders(root, site)
+
+
+@contextlib.contextmanager
+def naming_holders(root: Path, site: Site) -> Iterator[None]:
+    """Turns a refused rename into the name of the program that caused it, where that can be found."""
+    try:
+        yield
+    except PermissionError as error:
+        if holders := find_holders(root, site, blocked=error.filename):
+            raise InUse(holders) from error
+        raise
+
+
+def find_holders(root: Path, site: Site, blocked: str | None = None) -> tuple[Holder, ...]:
+    """Looks at Python processes. Given a `blocked` path, it also makes the slow search for open files."""
+    prefix, packages, comfy = (
+        _real(absolute(root, path)) for path in (site.prefix, site.site_packages, site.comfy_dir)
+    )
+    # A system-wide prefix such as /usr is shared with programs that have nothing to do with ComfyUI.
+    private = site.windows or (prefix / "pyvenv.cfg").exists() or prefix.is_relative_to(_real(root))
+    holders = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(*_UNREADABLE):
+            name = process.name()
+            uses_python = name.lower().startswith(("python", "pt_main_thread", "comfy")) and (
+                _runs(process, prefix if private else None, comfy / "main.py") or _has_loaded(process, packages)
+            )
+            if (uses_python or (blocked and _has_open(process, _real(blocked)))) and not _is_us(process):
+                holders.append(Holder(process.pid, name))
+    return tuple(holders)
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(str(path).replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\")))
+
+
+def _is_us(process: psutil.Process) -> bool:
+    """A Windows venv starts Python through a launcher, which has our own arguments."""
+    return process.pid == os.getpid() or (
+        process.pid == os.getppid() and process.cmdline()[1:] == psutil.Process().cmdline()[1:]
+    )
+
+
+def _runs(process: psutil.Process, prefix: Path | None, main: Path) -> bool:
+    with contextlib.suppress(*_UNREADABLE):
+        if prefix and _real(process.exe()).is_relative_to(prefix):
+            return True
+    with contextlib.suppress(*_UNREADABLE, ValueError):
+        program, *arguments = process.cmdline()
+        folder = Path(process.cwd())
+        # A venv's python is a link, so its folder is resolved and its own name is not.
+        if prefix and Path(program).name != program and _real((folder / program).parent).is_relative_to(prefix):
+            return True
+        return any(word.endswith("main.py") and _real(folder / word) == main for word in arguments)
+    return False
+
+
+def _has_loaded(process: psutil.Process, folder: Path) -> bool:
+    start = os.path.normcase(folder) + os.sep
+    with contextlib.suppress(*_UNREADABLE, AttributeError):
+        return any(os.path.normcase(region.path).startswith(start) for region in process.memory_maps())
+    return False
+
+
+def _has_open(process: psutil.Process, path: Path) -> bool:
+    paths = [process.cwd(), *(file.path for file in process.open_files())]
+    return any(Path(one).is_relative_to(path) for one in paths)

@@ -1,0 +1,171 @@
+"""Carries out a list of renames completely or not at all.
+
+Everything that leaves the install moves first, then everything that arrives. The journal's name says which half is
+under way, and within a half the disk shows which renames have happened, so recovery writes no data and works on a
+full disk. Deleting the journal is the commit.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.changes import disk, stored
+from app.changes.errors import AlreadyRunning, explain
+from app.changes.lock import locked
+from app.changes.stored import KEPT, POINTS, WORK
+from app.changes.tree import absolute, ancestors, checked, parent
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.core.machine import STATE_FOLDER
+
+_LEAVING = f"{STATE_FOLDER}/journal-leaving.json"
+_ARRIVING = f"{STATE_FOLDER}/journal-arriving.json"
+
+Move = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Journal:
+    leaving: Sequence[Move]
+    """Each target is a new name inside `.sageup/`."""
+    arriving: Sequence[Move]
+    """Each source is inside `.sageup/`."""
+
+
+@contextlib.contextmanager
+def exclusive(root: Path) -> Iterator[Path]:
+    """Holds the install's lock, with no journal open before or after. Yields the root to use for file operations."""
+    root = disk.unlimited(root)
+    try:
+        with locked(root):
+            _settle(root)
+            try:
+                yield root
+            finally:
+                _settle(root)
+    except OSError as error:
+        raise explain(error) from error
+
+
+def recover(root: Path) -> bool:
+    """Whether an interrupted change was reverted. Writes nothing if the last change ended cleanly."""
+    state = disk.unlimited(root) / STATE_FOLDER
+    try:
+        names = {f"{STATE_FOLDER}/{path.name}" for path in state.iterdir()}
+    except OSError:
+        return False
+    if names and names.isdisjoint((_LEAVING, _ARRIVING, WORK)):
+        return False
+    try:
+        with exclusive(root):
+            return not names.isdisjoint((_LEAVING, _ARRIVING))
+    except AlreadyRunning:
+        return False  # not interrupted: it is still going on
+
+
+def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None] = lambda: None) -> None:
+    """Call inside `exclusive`, which reverts if this raises. `check` has the last word before the commit."""
+    folders = sorted(ancestors(target for _source, target in journal.leaving) | {STATE_FOLDER, WORK})
+    for folder in folders:
+        (root / folder).mkdir(exist_ok=True)
+    disk.flush_folders([root, *(root / folder for folder in folders)])
+    content = stored.encode({"leaving": journal.leaving, "arriving": journal.arriving})
+    disk.write_atomically(root / _LEAVING, content, root / WORK / "journal")
+
+    _move_all(root, journal.leaving, monitor)
+    _rename_journal(root, _LEAVING, _ARRIVING)
+    _move_all(root, journal.arriving, monitor)
+    check()
+    monitor.check_cancelled()
+    _close_journal(root, _ARRIVING)
+
+
+def new_kept_folder(root: Path) -> str:
+    stamp, number = time.strftime("%Y-%m-%d"), 1
+    while disk.exists(root / KEPT / f"{stamp}-{number}"):
+        number += 1
+    return f"{KEPT}/{stamp}-{number}"
+
+
+def _move_all(root: Path, moves: Sequence[Move], monitor: Monitor) -> None:
+    for source, target in moves:
+        monitor.check_cancelled()
+        disk.move(absolute(root, source), absolute(root, target))
+    _flush(root, moves)
+
+
+def _flush(root: Path, moves: Sequence[Move]) -> None:
+    disk.flush_folders(absolute(root, folder) for folder in sorted({parent(path) for move in moves for path in move}))
+
+
+def _rename_journal(root: Path, old: str, new: str) -> None:
+    disk.move(root / old, root / new)
+    disk.flush_folders([root / STATE_FOLDER])
+
+
+def _close_journal(root: Path, name: str) -> None:
+    disk.delete(root / name)
+    # The change stands from here on, so a failed flush must not be reported as if it did not.
+    with contextlib.suppress(OSError):
+        disk.flush_folders([root / STATE_FOLDER])
+
+
+def _settle(root: Path) -> None:
+    try:
+        _revert(root)
+    except OSError as error:
+        raise SageUpError(
+            explain(error).what,
+            _("Close ComfyUI and start SageUp again. It will put everything back by itself."),
+            state=_("Nothing is lost, but an unfinished change could not be taken back yet."),
+        ) from error
+    with contextlib.suppress(OSError):  # rubbish that is held now goes the next time
+        for folder in (POINTS, KEPT):
+            disk.delete_if_empty(root / folder)
+        disk.delete(root / WORK)
+        disk.delete_if_empty(root / STATE_FOLDER)
+
+
+def _revert(root: Path) -> None:
+    if disk.exists(root / _ARRIVING):
+        moves = stored.read(root / _ARRIVING, _parse).arriving
+        for source, target in reversed(moves):
+            if not disk.exists(root / source) and disk.exists(absolute(root, target)):
+                (root / source).parent.mkdir(parents=True, exist_ok=True)
+                disk.move(absolute(root, target), root / source)
+        _flush(root, moves)
+        _rename_journal(root, _ARRIVING, _LEAVING)
+    if disk.exists(root / _LEAVING):
+        moves, kept = stored.read(root / _LEAVING, _parse).leaving, new_kept_folder(root)
+        for source, target in reversed(moves):
+            if disk.exists(root / target):
+                _put_back(root / target, absolute(root, source), root / kept / source)
+        _flush(root, moves)
+        _close_journal(root, _LEAVING)
+
+
+def _put_back(saved: Path, home: Path, spare: Path) -> None:
+    if disk.exists(home):  # someone has repaired the install by hand since the crash
+        spare.parent.mkdir(parents=True, exist_ok=True)
+        disk.move(home, spare)
+    home.parent.mkdir(parents=True, exist_ok=True)
+    disk.move(saved, home)
+
+
+def _parse(fields: Any) -> Journal:
+    journal = Journal(*([(checked(a), checked(b)) for a, b in fields[half]] for half in ("leaving", "arriving")))
+    ours = [target for _source, target in journal.leaving] + [source for source, _target in journal.arriving]
+    if not all(path.startswith(STATE_FOLDER + "/") for path in ours):
+        raise ValueError("a move that does not pass through the state folder")
+    return journal
+
+
+def fresh_work_folder(root: Path) -> Path:
+    work = root / WORK
+    disk.delete(work)
+    work.mkdir(parents=True)
+    return work

@@ -1,0 +1,125 @@
+"""Restore points: what each change did, and what is needed to take it back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.changes import disk, stored
+from app.changes.stored import POINTS
+from app.changes.tree import checked
+from app.core.plan import Part
+
+SUMMARY = "point.json"
+INVENTORY = "files.json"
+OLD_FILES = "old"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One step of a restore point, as the history shows it."""
+
+    part: Part
+    name: str
+    version: str | None = None
+    """None for a removal, and for plain files."""
+    replaces: str | None = None
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class RestorePoint:
+    id: int
+    created: datetime
+    changes: tuple[Change, ...]
+    size: int
+    """Bytes of replaced files that the point holds."""
+
+    @property
+    def parts(self) -> frozenset[Part]:
+        return frozenset(change.part for change in self.changes)
+
+
+class Fingerprint(NamedTuple):
+    sha256: str
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The files of one change. All paths here and below are relative to the root."""
+
+    added: Mapping[str, Fingerprint]
+    removed: tuple[str, ...]
+    package: str | None
+
+
+@dataclass(frozen=True)
+class Site:
+    """As much of the layout as undo needs, so that it works when the install can no longer be recognised."""
+
+    prefix: str
+    site_packages: str
+    scripts: str
+    comfy_dir: str
+    custom_nodes: str
+    windows: bool
+
+
+@dataclass(frozen=True)
+class Inventory:
+    site: Site
+    footprints: tuple[Footprint, ...]
+    """In the order of the point's changes."""
+    made_folders: tuple[str, ...]
+    saved: tuple[str, ...]
+    """The files in the point's store."""
+    neighbours: tuple[str, ...]
+    """The dist-info folders of the time, to tell which packages came later."""
+
+
+def point_ids(root: Path) -> list[int]:
+    """Oldest first."""
+    folder = disk.unlimited(root) / POINTS
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
+
+
+def folder_of(point_id: int) -> str:
+    return f"{POINTS}/{point_id}"
+
+
+def read_point(root: Path, point_id: int) -> RestorePoint:
+    def parse(fields: Any) -> RestorePoint:
+        changes = tuple(Change(**change | {"part": Part(change["part"])}) for change in fields["changes"])
+        return RestorePoint(point_id, datetime.fromisoformat(fields["created"]), changes, int(fields["size"]))
+
+    return stored.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
+
+
+def read_inventory(root: Path, point_id: int) -> Inventory:
+    return stored.read(disk.unlimited(root) / folder_of(point_id) / INVENTORY, _parse_inventory)
+
+
+def _parse_inventory(fields: Any) -> Inventory:
+    def footprint(one: Any) -> Footprint:
+        added = {checked(path): Fingerprint(*values) for path, values in one["added"].items()}
+        return Footprint(added, tuple(map(checked, one["removed"])), one["package"])
+
+    return Inventory(
+        Site(**{name: value if name == "windows" else checked(value) for name, value in fields["site"].items()}),  # type: ignore[arg-type]
+        tuple(map(footprint, fields["footprints"])),
+        tuple(map(checked, fields["made_folders"])),
+        tuple(map(checked, fields["saved"])),
+        tuple(map(checked, fields["neighbours"])),
+    )
+
+
+def write_point(folder: Path, point: RestorePoint, inventory: Inventory) -> None:
+    summary = {"created": point.created.isoformat(), "size": point.size, "changes": list(map(vars, point.changes))}
+    files = vars(inventory) | {"site": vars(inventory.site), "footprints": list(map(vars, inventory.footprints))}
+    folder.mkdir(parents=True, exist_ok=True)
+    disk.write_atomically(folder / SUMMARY, stored.encode(summary), folder / "draft")
+    disk.write_atomically(folder / INVENTORY, stored.encode(files), folder / "draft")

@@ -1,0 +1,103 @@
+"""Installs wheel files that the user brought."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from app.changes.installed import Installed
+from app.changes.points import RestorePoint
+from app.changes.sites import ignores_case, live_tree, site_of
+from app.changes.wheels import Wheel
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.core.machine import Layout
+from app.core.plan import Action, Artifact, Origin, Part, Step
+from app.detect.environment import Interpreter, read_interpreter
+from app.detect.layout import locate
+from app.download.fetch import fetch
+from app.jobs.apply import apply_steps
+from app.jobs.recover import recover
+from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
+from app.resolver.wheels import Python
+from app.resolver.wheels import Wheel as WheelName
+
+_SAME_FOLDER = {
+    Part.TRITON: ("triton", "triton-windows"),
+    Part.SAGE: ("sageattention", SAGE_STAND_IN),
+    Part.KERNELS: (KERNELS,),
+}
+"""Packages that install under one import name, so that only one of them can be there."""
+
+
+@dataclass(frozen=True)
+class Addition:
+    layout: Layout
+    steps: tuple[Step, ...]
+
+
+def plan_add(folder: Path, files: Sequence[Path]) -> Addition:
+    """Reads the folder's Python from its files, and never starts it."""
+    layout = locate(folder)
+    recover(layout)
+    site, interpreter = site_of(layout), read_interpreter(layout)
+    installed = Installed(live_tree(layout.root, site), site)
+    steps: list[Step] = []
+    for file in dict.fromkeys(file.absolute() for file in files):
+        artifact = Artifact(file.name, Origin.LOCAL, str(file))
+        wheel = Wheel(fetch(artifact, Monitor()), ignore_case=ignores_case(site))
+        _require_fit(wheel, interpreter)
+        steps += _steps(wheel, artifact, installed)
+    return Addition(layout, tuple(steps))
+
+
+def add(addition: Addition, monitor: Monitor, *, wait: bool = False) -> RestorePoint | None:
+    return apply_steps(addition.steps, addition.layout, monitor, wait=wait)
+
+
+def _steps(wheel: Wheel, artifact: Artifact, installed: Installed) -> Iterator[Step]:
+    part = next((part for part, names in _SAME_FOLDER.items() if wheel.name in names), Part.EXTRAS)
+    for rival in _SAME_FOLDER.get(part, ()):
+        if rival != wheel.name and (found := installed.named(rival)):
+            summary, reason = _("Remove {name}").format(name=rival), _("It uses the same folder as {name}.")
+            yield Step(
+                Action.REMOVE_PACKAGE,
+                part,
+                rival,
+                None,
+                summary,
+                reason.format(name=wheel.name),
+                0,
+                None,
+                found[-1].version,
+            )
+    old = next((one.version for one in reversed(installed.named(wheel.name))), None)
+    text = _("Install {name} {version} in place of {old}") if old else _("Install {name} {version}")
+    summary = text.format(name=wheel.name, version=wheel.version, old=old)
+    reason = _("You chose this file.")
+    yield Step(Action.INSTALL_WHEEL, part, wheel.name, wheel.version, summary, reason, 0, artifact, old, vetted=False)
+
+
+def _require_fit(wheel: Wheel, interpreter: Interpreter) -> None:
+    major, minor = map(int, interpreter.version.split(".")[:2])
+    try:
+        wanted = SpecifierSet(wheel.requires_python)
+    except InvalidSpecifier:
+        wanted = SpecifierSet()
+    # Where only the minor version is known, any of its patch releases may be the one.
+    versions = (
+        [interpreter.version] if interpreter.version.count(".") > 1 else [f"{major}.{minor}.{n}" for n in range(30)]
+    )
+    python = Python((major, minor), interpreter.platform, interpreter.free_threaded)
+    named = WheelName.parse(wheel.archive.path.name)
+    if not (named and named.runs_on(python) and any(wanted.contains(one, prereleases=True) for one in versions)):
+        raise SageUpError(
+            _("{file} was not made for this ComfyUI, which has Python {version} on {platform}.").format(
+                file=wheel.archive.path.name, version=interpreter.version, platform=interpreter.platform
+            ),
+            _("Look for a file with {tag} and {platform} in its name.").format(
+                tag=python.tag, platform=interpreter.platform
+            ),
+        )

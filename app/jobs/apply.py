@@ -1,0 +1,89 @@
+"""Carries out a plan as one restore point."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from app.changes import holders, journal, points
+from app.changes.launchers import stale_launchers
+from app.changes.points import Change, RestorePoint
+from app.changes.preflight import preflight
+from app.changes.sites import site_of
+from app.changes.transaction import Transaction, begin
+from app.core.errors import SageUpError
+from app.core.events import Monitor, Notice, Stage
+from app.core.i18n import _
+from app.core.machine import Layout
+from app.core.plan import Action, Origin, Part, Plan, Step
+from app.download.cache import add_to_cache
+from app.download.fetch import fetch
+from app.kernels_bundle import packing
+
+
+def apply_plan(
+    plan: Plan, layout: Layout, monitor: Monitor, *, offline: bool = False, wait: bool = False
+) -> RestorePoint | None:
+    """If it raises, nothing has changed. `Misfit` names a refused wheel; `InUse` is avoided by `wait`."""
+    return apply_steps(plan.steps, layout, monitor, offline=offline, wait=wait)
+
+
+def apply_steps(
+    steps: Collection[Step], layout: Layout, monitor: Monitor, *, offline: bool = False, wait: bool = False
+) -> RestorePoint | None:
+    if not steps:
+        return None
+    with begin(layout, monitor, wait=wait) as transaction:
+        if any(step.artifact and step.artifact.origin in (Origin.URL, Origin.PYPI) for step in steps):
+            monitor.emit(Stage(_("Downloading")))
+        files = [_file_for(step, layout, monitor, offline) for step in steps]
+        monitor.emit(Stage(_("Unpacking and checking")))
+        wheels: dict[str, dict[Path, Path]] = {}
+        for step, file in zip(steps, files, strict=True):
+            wheels |= _stage(transaction, step, file, layout)
+        preflight(layout, wheels)
+        monitor.emit(Stage(_("Installing")))
+        return transaction.commit()
+
+
+def take_out(layout: Layout, point: RestorePoint, parts: Collection[Part], monitor: Monitor) -> RestorePoint | None:
+    """Takes these parts of the newest point back. Returns what is left of the point."""
+    from app.changes.restore import restore
+
+    with journal.exclusive(layout.root) as root:
+        if points.point_ids(root)[-1:] != [point.id]:
+            raise SageUpError(_("Something else has been installed or undone since."), _("Use Undo instead."))
+        current = points.read_point(root, point.id)
+        if current.parts.isdisjoint(parts):
+            return current
+        holders.require_free(root, site_of(layout), monitor)
+        restore(root, current, monitor, parts)
+        rest = points.read_point(root, point.id) if current.parts.difference(parts) else None
+    for launcher in stale_launchers(layout.root, site_of(layout)):
+        monitor.emit(Notice(launcher.warning, "warning"))
+    return rest
+
+
+def _file_for(step: Step, layout: Layout, monitor: Monitor, offline: bool) -> Path | None:
+    if step.artifact is None or step.action is Action.INSTALL_NODE:
+        return None
+    if step.artifact.origin is Origin.BUNDLED:
+        return add_to_cache(step.artifact, packing.bundled_wheel(step.name).content, monitor)
+    return fetch(step.artifact, monitor, offline=offline, prefix=layout.prefix)
+
+
+def _stage(transaction: Transaction, step: Step, file: Path | None, layout: Layout) -> dict[str, dict[Path, Path]]:
+    """Returns what preflight needs to know of a wheel."""
+    removal = step.action is Action.REMOVE_PACKAGE
+    change = Change(step.part, step.name, None if removal else step.version, step.replaces, step.summary)
+    match step.action:
+        case Action.INSTALL_WHEEL if file:
+            return {file.name: transaction.install_wheel(change, file)}
+        case Action.ADD_HEADERS if file:
+            transaction.add_headers(change, file)
+        case Action.REMOVE_PACKAGE:
+            transaction.remove_package(change)
+        case Action.INSTALL_NODE:
+            files = packing.source_files("comfy_node")
+            transaction.put_folder(change, layout.node_dir, files | {"VERSION": packing.version_of(files).encode()})
+        case _:
+            raise ValueError(f"a step that cannot be carried out: {step}")
+    return {}
