@@ -1,6 +1,8 @@
 """The `sageup` command: the window with no arguments, otherwise a terminal command."""
 
+import os
 import sys
+from pathlib import Path
 
 from app.core.i18n import set_language
 from app.core.preferences import load_preferences
@@ -8,14 +10,25 @@ from app.core.preferences import load_preferences
 
 def main() -> int:
     set_language(load_preferences().language)
-    if len(sys.argv) == 1:
+    arguments = sys.argv[1:]
+    # Windows passes what is dropped on SageUp.exe, or on its shortcut, as full paths.
+    dropped = sys.platform == "win32" and all(Path(each).is_absolute() and Path(each).exists() for each in arguments)
+    _supply_missing_streams()
+    if dropped or not arguments:
         from app.ui.application import run_window
 
-        return run_window()
+        return run_window([Path(each) for each in arguments])
 
     from app.cli.main import run
 
-    return run(sys.argv[1:])
+    return run(arguments)
+
+
+def _supply_missing_streams() -> None:
+    """A windowed program has none."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
 
 
 if __name__ == "__main__":

@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import logging.handlers
-import platform
 import re
 import traceback
 from pathlib import Path
@@ -42,13 +40,15 @@ def log_file() -> Path:
 
 def start_logging() -> None:
     """Safe to call again. A folder that cannot be written costs the log, not the job."""
+    from logging.handlers import RotatingFileHandler
+
     for old in [handler for handler in log.handlers if isinstance(handler, logging.FileHandler)]:
         log.removeHandler(old)
         old.close()
     logging.raiseExceptions = False  # Windows refuses to rotate a log that a second copy of the app has open
     with contextlib.suppress(OSError):
         log_file().parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.handlers.RotatingFileHandler(
+        handler = RotatingFileHandler(
             log_file(), maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", errors="replace", delay=True
         )
         handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
@@ -64,6 +64,8 @@ def report_unexpected(error: BaseException) -> UnexpectedError:
 
 def describe_for_report(text: str) -> str:
     """Text to paste into a bug report: with the app's version, and without secrets or the user's name."""
+    import platform
+
     header = f"SageUp {__version__}, Python {platform.python_version()}, {platform.system()} {platform.release()}"
     home = str(Path.home())
     for spelling in (home.replace("\\", "\\\\"), home, Path.home().as_posix()) if len(home) > 1 else ():

@@ -1,0 +1,200 @@
+"""The one click: carry out the plan that was shown, prove it, and take out what fails."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from app.changes.points import RestorePoint
+from app.core.errors import Cancelled, SageUpError
+from app.core.events import Monitor, Notice, Stage
+from app.core.i18n import _
+from app.core.logs import log
+from app.core.machine import Layout, Machine
+from app.core.plan import Outcome, Part, Plan
+from app.core.report import Report, Verdict
+from app.detect.layout import locate
+from app.jobs import results
+from app.jobs.inspect import load_machine
+from app.jobs.plan import make_plan
+from app.jobs.recover import recover
+from app.jobs.summary import Summary, name_parts, summarise
+from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
+from app.resolver import Wishes
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A plan, and the state of the install that it was made for."""
+
+    layout: Layout
+    machine: Machine
+    plan: Plan
+    wishes: Wishes
+    machine_file: Path | None = None
+
+    @property
+    def is_fulfilled(self) -> bool:
+        """Whether an empty plan means "it is all there", rather than "nothing can be installed"."""
+        packages = self.machine.packages
+        present = {
+            Part.TRITON: "triton-windows" in packages or "triton" in packages,
+            Part.HEADERS: self.machine.has_headers,
+            Part.SAGE: "sageattention" in packages or SAGE_STAND_IN in packages,
+            Part.KERNELS: KERNELS in packages,
+            Part.NODE: self.machine.node_version is not None,
+        }
+        if not self.wishes.extras <= packages.keys():
+            return False
+        if self.wishes.parts is not None:
+            return all(present.get(part, True) for part in self.wishes.parts)
+        return self.plan.outcome is Outcome.ALREADY_FINE or (self.plan.own_kernels and present[Part.KERNELS])
+
+
+@dataclass(frozen=True)
+class Installed:
+    plan: Plan
+    point: RestorePoint | None
+    """None if the folder is as it was."""
+    report: Report | None
+    """Of the install as it is now. None if the test was left out, or if nothing passed it."""
+    taken_out: frozenset[Part] = frozenset()
+    failures: tuple[Report, ...] = ()
+    """The tests that led to `taken_out`."""
+
+    @property
+    def summary(self) -> Summary:
+        if self.report:
+            return summarise(self.report)
+        if self.point:
+            return Summary("info", _("Installed, but not tested"), _("Speed was not measured."))
+        return Summary("error", _("Nothing passed the test on your PC"), _("Your ComfyUI is exactly as it was before."))
+
+    @property
+    def taken_out_message(self) -> str:
+        message = _("These failed the test on your PC and were taken out again: {parts}.")
+        return message.format(parts=name_parts(self.taken_out)) if self.taken_out else ""
+
+    @property
+    def reasons(self) -> list[str]:
+        """What the failed tests said, in their own technical words."""
+        lines = []
+        for report in self.failures:
+            lines += [f"{one.label}: {one.detail}" for one in report.backends if one.verdict is Verdict.FAILED]
+            lines += [
+                f"{one.name}: {one.detail}" for one in (report.triton, report.comfy_starts) if one and not one.passed
+            ]
+        return list(dict.fromkeys(lines))
+
+
+def propose(
+    folder: Path,
+    wishes: Wishes | None = None,
+    machine_file: Path | None = None,
+    *,
+    online: Monitor | None = None,
+    insist: bool = False,
+) -> Proposal:
+    """With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`."""
+    layout, wishes = locate(folder), wishes or Wishes()
+    recover(layout)
+    machine = load_machine(layout.root, machine_file)
+    if online and (wishes.parts is None or wishes.parts - {Part.KERNELS, Part.NODE}):
+        from app.jobs.listings import listings_could_help, refresh_listings
+
+        if insist or listings_could_help(machine, wishes):
+            refresh_listings(machine, wishes, online)
+    return Proposal(layout, machine, make_plan(machine, wishes), wishes, machine_file)
+
+
+def install(proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True) -> Installed:
+    """If it raises, even on Cancel during the test, the folder is as it was."""
+    from app.jobs.fallback import apply_with_fallbacks
+
+    layout = proposal.layout
+    recover(layout)
+    if _installed_state(load_machine(layout.root, proposal.machine_file)) != _installed_state(proposal.machine):
+        raise SageUpError(_("Your ComfyUI has changed since this plan was made."), _("Look at the new plan first."))
+    applied = apply_with_fallbacks(proposal.plan, layout, monitor, offline=offline)
+    if not prove:
+        return Installed(applied.plan, applied.point, None)
+    return prove_change(applied.plan, layout, applied.point, monitor)
+
+
+def propose_from_bundle(folder: Path, bundle: Path, monitor: Monitor) -> Proposal:
+    """To be shown, and then handed to `install_from_bundle`."""
+    from app.jobs.bundle import opened_bundle
+
+    proposal = propose(folder)
+    with opened_bundle(bundle, monitor) as opened:
+        return replace(proposal, plan=opened.plan_for(proposal.machine), wishes=opened.wishes)
+
+
+def install_from_bundle(proposal: Proposal, bundle: Path, monitor: Monitor) -> Installed:
+    from app.jobs.bundle import opened_bundle
+
+    def files(plan: Plan) -> list[tuple[str, str | None]]:
+        return [(step.name, step.artifact.sha256 if step.artifact else None) for step in plan.steps]
+
+    with opened_bundle(bundle, monitor) as opened:
+        plan = opened.plan_for(proposal.machine)
+        if files(plan) != files(proposal.plan):
+            raise SageUpError(
+                _("{file} has changed since it was checked.").format(file=bundle.name), _("Open it again.")
+            )
+        return install(replace(proposal, plan=plan), monitor, offline=True)
+
+
+def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor: Monitor) -> Installed:
+    """Tests until nothing of this change fails. A change whose test is cut short is not left in place unproved."""
+    from app.jobs.apply import take_out
+
+    installed = Installed(plan, point, None)
+    try:
+        while True:
+            report = check(layout.root, monitor)
+            failed = report.failed_parts & installed.point.parts if installed.point else frozenset()
+            if not (failed and installed.point):
+                return replace(installed, report=report)
+            monitor.emit(Stage(_("Taking out what failed the test")))
+            rest = take_out(layout, installed.point, failed, monitor)
+            installed = Installed(
+                plan,
+                rest,
+                None,
+                installed.taken_out | failed,
+                (*installed.failures, report),
+            )
+            monitor.emit(Notice(installed.taken_out_message, "warning"))
+            if installed.point is None:
+                return installed
+    except Exception as error:
+        if installed.point:
+            _take_back(layout, installed.point, monitor, error)
+        raise
+
+
+def check(folder: Path, monitor: Monitor) -> Report:
+    """The test on the graphics card, remembered for the Speed page."""
+    from app.jobs.verify import verify
+
+    layout = locate(folder)
+    recover(layout)
+    machine = load_machine(layout.root)
+    report = verify(machine, monitor)
+    results.remember(machine, report)
+    return report
+
+
+def _installed_state(machine: Machine) -> object:
+    return machine.python, dict(machine.packages), machine.has_headers, machine.node_version
+
+
+def _take_back(layout: Layout, point: RestorePoint, monitor: Monitor, cause: Exception) -> None:
+    from app.jobs.apply import take_out
+
+    monitor.emit(Stage(_("Putting everything back as it was")))
+    try:
+        take_out(layout, point, point.parts, Monitor(monitor.emit))  # the job's own monitor may be cancelled
+    except SageUpError as error:
+        log.warning("The test was cut short", exc_info=None if isinstance(cause, Cancelled) else cause)
+        state = _("The install is in place but was not tested.")
+        raise SageUpError(error.what, _("Test it, or use Undo to take it back."), state=state) from error

@@ -1,0 +1,118 @@
+"""All that the window shows about one install, read in one go."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from app.changes.launchers import StaleLauncher
+from app.changes.points import RestorePoint
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.machine import Layout, Machine
+from app.core.plan import Outcome, Plan
+from app.jobs import results
+from app.jobs.inspect import Status, find_installs, load_machine, status
+from app.jobs.install import Proposal, propose
+from app.jobs.known import known_index
+from app.jobs.plan import choices
+from app.jobs.undo import find_root, find_stale_launchers, history
+from app.resolver import Wishes
+from app.resolver.choices import Choices
+from app.resolver.target import Target
+
+
+class Situation(Enum):
+    READY = auto()
+    UPDATE = auto()
+    """Sage is there, and the plan adds to it."""
+    DRIFTED = auto()
+    """What is installed no longer fits, and the plan mends that."""
+    NEEDS_TORCH = auto()
+    NEEDS_DRIVER = auto()
+    INSTALLED = auto()
+    NOTHING_HELPS = auto()
+
+
+@dataclass(frozen=True)
+class Overview:
+    proposal: Proposal
+    choices: Choices
+    status: Status
+    history: tuple[RestorePoint, ...]
+    measurement: results.Measurement | None
+    launchers: tuple[StaleLauncher, ...]
+
+    @property
+    def layout(self) -> Layout:
+        return self.proposal.layout
+
+    @property
+    def machine(self) -> Machine:
+        return self.proposal.machine
+
+    @property
+    def wishes(self) -> Wishes:
+        return self.proposal.wishes
+
+    @property
+    def plan(self) -> Plan:
+        return self.proposal.plan
+
+    @property
+    def situation(self) -> Situation:
+        plan = self.plan
+        has_ours = any(name.startswith(("sageup-", "node")) for name in self.status.active)
+        if plan.outcome is Outcome.NEEDS_DRIVER_UPDATE and not (plan.torch_change and plan.torch_change.included):
+            return Situation.NEEDS_DRIVER
+        if plan.torch_change and not plan.torch_change.included and not plan.own_kernels:
+            return Situation.NEEDS_TORCH
+        if plan.steps and self.history and self.status.drift:
+            return Situation.DRIFTED
+        if plan.steps:
+            return Situation.UPDATE if has_ours else Situation.READY
+        return Situation.INSTALLED if has_ours or plan.outcome is Outcome.ALREADY_FINE else Situation.NOTHING_HELPS
+
+
+def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
+    """Wishes that can no longer be met, such as a version that does not fit the new torch, are dropped."""
+    try:
+        proposal = propose(folder, wishes)
+    except SageUpError:
+        if wishes is None:
+            raise
+        return load_overview(folder)
+    machine = proposal.machine
+    points = tuple(history(proposal.layout))
+    return Overview(
+        proposal,
+        choices(machine, wishes),
+        status(folder),
+        points,
+        results.recall(machine),
+        find_stale_launchers(proposal.layout),
+    )
+
+
+def catch_up(folder: Path, monitor: Monitor) -> None:
+    """Asks the publishers, but only about a PC that this app is too old to know: the window must open fast."""
+    with suppress(SageUpError):
+        if Target.of(load_machine(folder), known_index()).torch_is_unknown:
+            propose(folder, online=monitor)
+
+
+def history_of_broken(folder: Path) -> tuple[RestorePoint, ...]:
+    """An install that can no longer be read can still be undone."""
+    with suppress(SageUpError):
+        return tuple(history(folder))
+    return ()
+
+
+def first_install(remembered: Sequence[str], monitor: Monitor) -> tuple[Path | None, list[Layout]]:
+    """The folder to open at start, and what a search found if one was needed."""
+    for folder in remembered:
+        with suppress(SageUpError):
+            return find_root(Path(folder)), []
+    found = find_installs(monitor)
+    return (found[0].root if found else None), found

@@ -1,0 +1,55 @@
+"""Remembers each install's last test, outside the user's folder, for as long as it still applies."""
+
+import contextlib
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from app.core.machine import Machine
+from app.core.plain import from_plain, to_plain
+from app.core.report import Report
+from app.core.resources import config_dir
+
+FORMAT = 1
+_PACKAGES_THAT_MATTER = ("torch", "triton", "sage", "comfy-kitchen", "flash-attn", "xformers")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    report: Report
+    taken: datetime
+    setup: str
+    """A digest of the card, driver and packages that it was taken with."""
+
+
+def remember(machine: Machine, report: Report) -> None:
+    """A result that cannot be saved is only missing the next time."""
+    measurement = Measurement(report, datetime.now(UTC), _setup(machine))
+    with contextlib.suppress(OSError):
+        _file(machine).parent.mkdir(parents=True, exist_ok=True)
+        _file(machine).write_text(json.dumps({"format": FORMAT, **to_plain(measurement)}))
+
+
+def recall(machine: Machine) -> Measurement | None:
+    """None if there was no test, if things have changed since, or if a newer SageUp wrote it."""
+    try:
+        stored = json.loads(_file(machine).read_bytes())
+        measurement: Measurement = from_plain(Measurement, stored)
+    except (OSError, ValueError, TypeError, RecursionError):
+        return None
+    return measurement if stored.get("format") == FORMAT and measurement.setup == _setup(machine) else None
+
+
+def _setup(machine: Machine) -> str:
+    packages = sorted(item for item in machine.packages.items() if item[0].startswith(_PACKAGES_THAT_MATTER))
+    return _digest([machine.python, machine.gpu, machine.driver, machine.has_headers, machine.node_version, packages])
+
+
+def _file(machine: Machine) -> Path:
+    return config_dir() / "results" / f"{_digest(machine.layout and machine.layout.root)}.json"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(to_plain(value)).encode()).hexdigest()[:24]

@@ -1,0 +1,98 @@
+"""Installing from files that the user brings, and making such a file for another PC."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.jobs.install import Installed, Proposal, install_from_bundle, propose, propose_from_bundle
+from app.jobs.overview import Overview
+from app.ui import plan_view
+from app.ui.kit import dialogs
+from app.ui.kit.controls import Button
+from app.ui.kit.layouts import flow
+from app.ui.kit.panels import item
+from app.ui.page import Page
+
+ShowResult = Callable[[Installed], None]
+
+
+def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidget]:
+    def look_online() -> None:
+        work = partial(propose, overview.layout.root, overview.wishes, insist=True)
+        page.run(_("Looking for newer versions"), lambda monitor: work(online=monitor), only_looking=True)
+
+    def pick_wheels() -> None:
+        dialogs.pick_files(page, _("Install a package file"), "*.whl", partial(add_wheels, page))
+
+    def pick_bundle() -> None:
+        dialogs.pick_files(page, _("Open a bundle"), "*.7z", lambda paths: open_bundle(page, paths[0], show_result))
+
+    def pick_place() -> None:
+        dialogs.pick_new_file(page, _("Save a bundle"), "SageUp-bundle.7z", partial(_export, page, overview))
+
+    save = Button(_("Save a bundle…"), pick_place)
+    save.setEnabled(bool(overview.plan.steps))
+    return [
+        item(
+            "globe",
+            _("Newer versions"),
+            _("Ask the publishers for versions that this SageUp does not know yet."),
+            Button(_("Look online"), look_online),
+        ),
+        item(
+            "file",
+            _("A package file of your own"),
+            _("A .whl file. It is checked and undone like the rest."),
+            Button(_("Choose a file…"), pick_wheels),
+        ),
+        item("box", _("For a PC with no internet"), _("A bundle is one file that holds all that this plan downloads.")),
+        flow(save, Button(_("Open a bundle…"), pick_bundle)),
+    ]
+
+
+def add_wheels(page: Page, paths: list[Path]) -> None:
+    from app.jobs.add import Addition, add, plan_add
+
+    folder = page.session.folder
+    assert folder is not None
+
+    def ask(addition: Addition) -> None:
+        def done(_point: object) -> None:
+            page.tell("ok", _("Installed. It has not been tested yet: the Speed page can do that."))
+
+        go = partial(page.run, _("Installing"), partial(add, addition), done)
+        caution = _("A package can do anything on your PC. Install only files from people you trust.")
+        dialogs.ask(page, _("Install this?"), plan_view.steps_card(addition.steps), caution, yes=_("Install"), then=go)
+
+    page.run(_("Checking the file"), lambda monitor: plan_add(folder, paths), ask, only_looking=True)
+
+
+def open_bundle(page: Page, path: Path, show_result: ShowResult) -> None:
+    folder = page.session.folder
+    assert folder is not None
+
+    def ask(proposal: Proposal) -> None:
+        plan = proposal.plan
+        if not plan.steps:
+            page.tell("info", plan.headline)
+            return
+        change = plan.torch_change
+        consent = plan_view.torch_consent(change) if change and change.included else []
+        go = partial(page.run, _("Installing Sage"), partial(install_from_bundle, proposal, path), show_result)
+        dialogs.ask(page, _("Install this?"), plan_view.steps_card(plan.steps), *consent, yes=_("Install"), then=go)
+
+    page.run(_("Checking the file"), partial(propose_from_bundle, folder, path), ask, only_looking=True)
+
+
+def _export(page: Page, overview: Overview, path: Path) -> None:
+    def work(monitor: Monitor) -> None:
+        from app.jobs.bundle import export_bundle
+
+        export_bundle(overview.plan, overview.wishes, path, monitor)
+
+    message = _("Saved as {file}. On the other PC, drop it on SageUp's window.").format(file=path)
+    page.run(_("Saving a bundle"), work, lambda _nothing: page.tell("ok", message))

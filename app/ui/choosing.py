@@ -1,0 +1,113 @@
+"""Which ComfyUI SageUp works on: picking one, searching for one, or getting one."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from app.core.events import Monitor
+from app.core.i18n import _, ngettext
+from app.jobs.inspect import find_installs
+from app.jobs.overview import Overview, catch_up
+from app.jobs.undo import find_root
+from app.ui.kit import dialogs
+from app.ui.kit.controls import Button
+from app.ui.kit.layouts import flow
+from app.ui.kit.panels import card, empty_state, hero, item, listing
+from app.ui.page import Page
+
+
+def current_install(page: Page, overview: Overview) -> QWidget:
+    gpu = overview.machine.gpu
+    change = Button(_("Change…"), lambda: _show_chooser(page))
+    change.setAccessibleName(_("Choose another ComfyUI"))
+    detail = gpu.name if gpu else _("No NVIDIA graphics card")
+    return card(item("folder", str(overview.layout.root), detail, change), padding=12)
+
+
+def nothing_chosen(page: Page) -> QWidget:
+    session = page.session
+    if session.problem:
+        again = Button(_("Try again"), session.refresh, "hero")
+        other = Button(_("Choose another ComfyUI"), lambda: _show_chooser(page), "large")
+        history = Button(_("Open History"), lambda: session.page_wanted.emit("history"), "large", "history")
+        return hero("error", _("This ComfyUI cannot be read"), str(session.problem), again, other, history)
+    return empty_state(
+        "search",
+        _("No ComfyUI was found"),
+        _("If you have one, choose its folder or drop it on this window. If not, SageUp can get it for you."),
+        Button(_("Choose its folder"), lambda: _browse(page), "hero"),
+        Button(_("Get ComfyUI"), lambda: _get_comfyui(page), "large", "download"),
+    )
+
+
+def open_folder(page: Page, folder: Path) -> None:
+    """A folder that is not ComfyUI leaves the present choice as it is."""
+    _switch(page, _("Reading your ComfyUI"), lambda monitor: find_root(folder), only_looking=True)
+
+
+def _show_chooser(page: Page) -> None:
+    def button(words: str, action: Callable[[], None], name: str = "") -> Button:
+        def close_then_act() -> None:
+            dialog.reject()
+            action()
+
+        control = Button(words, close_then_act)
+        control.setAccessibleName(name or words)
+        return control
+
+    def known(folder: Path) -> QWidget:
+        if folder == page.session.folder:
+            return item("ok", str(folder), _("In use now"))
+        name = _("Use {folder}").format(folder=folder)
+        return item("folder", str(folder), "", button(_("Use"), partial(open_folder, page, folder), name))
+
+    folders = [known(Path(folder)) for folder in page.session.preferences.folders]
+    actions = flow(
+        button(_("Choose a folder…"), lambda: _browse(page)),
+        button(_("Search this PC"), lambda: _search(page)),
+        button(_("Get ComfyUI"), lambda: _get_comfyui(page)),
+    )
+    dialog = dialogs.Dialog(page, _("Which ComfyUI?"), listing(*folders) if folders else None, actions)
+    dialog.present(Button(_("Close"), dialog.reject))
+
+
+def _browse(page: Page) -> None:
+    dialogs.pick_folder(page, _("Choose your ComfyUI folder"), partial(open_folder, page))
+
+
+def _search(page: Page) -> None:
+    def search(monitor: Monitor) -> int:
+        found = find_installs(monitor)
+        page.session.note_installs(found)
+        return len(found)
+
+    def show(count: int) -> None:
+        message = ngettext("The search found {count} ComfyUI.", "The search found {count} ComfyUI folders.", count)
+        page.tell("info", message.format(count=count))
+        _show_chooser(page)
+
+    page.run(_("Looking for your ComfyUI"), search, show, only_looking=True)
+
+
+def _switch(page: Page, title: str, find: Callable[[Monitor], Path], *, only_looking: bool = False) -> None:
+    def work(monitor: Monitor) -> None:
+        folder = find(monitor)
+        page.session.switch_to(folder)
+        catch_up(folder, monitor)
+
+    page.run(title, work, only_looking=only_looking)
+
+
+def _get_comfyui(page: Page) -> None:
+    from app.jobs.get_comfyui import PortableOffer, get_portable, offer_portable
+
+    def look(folder: Path) -> None:
+        page.run(_("Finding the ComfyUI for your PC"), partial(offer_portable, folder), ask, only_looking=True)
+
+    def ask(offer: PortableOffer) -> None:
+        get = partial(_switch, page, _("Getting ComfyUI"), lambda monitor: get_portable(offer, monitor).root)
+        dialogs.ask(page, _("Get ComfyUI?"), offer.summary, *offer.notes, yes=_("Download"), then=get)
+
+    dialogs.pick_folder(page, _("Choose where ComfyUI should go"), look)

@@ -1,0 +1,29 @@
+"""What kind of thing was dropped on the window."""
+
+from enum import Enum, auto
+from pathlib import Path
+
+
+class Drop(Enum):
+    FOLDER = auto()
+    """A folder, or a launcher inside one."""
+    WHEEL = auto()
+    BUNDLE = auto()
+    LOG = auto()
+    WORKFLOW = auto()
+    """A workflow file, or a picture or video that may hold one."""
+
+
+_SUFFIXES = {
+    Drop.FOLDER: (".bat", ".cmd", ".exe", ".py", ".sh"),
+    Drop.WHEEL: (".whl",),
+    Drop.BUNDLE: (".7z",),
+    Drop.LOG: (".log", ".txt", ".md", ".out"),
+    Drop.WORKFLOW: (".png", ".webp", ".jpg", ".jpeg", ".gif", ".mp4", ".webm", ".mov", ".json"),
+}
+
+
+def kind_of(path: Path) -> Drop | None:
+    if path.is_dir():
+        return Drop.FOLDER
+    return next((kind for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes), None)

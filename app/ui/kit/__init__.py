@@ -1,0 +1,1 @@
+"""The look, and the widgets that pages are built from. Knows nothing of ComfyUI."""

@@ -1,0 +1,91 @@
+"""Questions and messages. They never block: the answer arrives through a callback."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtWidgets import QDialog, QFileDialog, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.logs import UnexpectedError, describe_for_report
+from app.ui.kit.controls import Button, text
+from app.ui.kit.layouts import Part, column, fill
+
+_WIDTH = 520
+_MARGIN = 24
+
+
+class Dialog(QDialog):
+    def __init__(self, parent: QWidget, title: str, *body: Part) -> None:
+        super().__init__(parent.window())
+        self.setWindowTitle("SageUp")
+        self.setAccessibleName(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self._body = column(text(title, "headline"), *body, gap=12)
+        self._body.setObjectName("canvas")
+        self._body.setContentsMargins(_MARGIN, _MARGIN, _MARGIN, _MARGIN)
+        self._scroll = QScrollArea(widgetResizable=True)
+        self._scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._scroll.setWidget(self._body)
+        self._footer = QFrame()
+        self._footer.setObjectName("footer")
+        fill(QVBoxLayout(self), [self._scroll, self._footer], 0)
+
+    def present(self, *buttons: Button) -> None:
+        """The last button is the harmless one, and has the focus."""
+        layout = QHBoxLayout(self._footer)
+        fill(layout, buttons, 8)
+        layout.setContentsMargins(_MARGIN, 18, _MARGIN, 18)
+        self.ensurePolished()
+        width = max(_WIDTH, self._footer.sizeHint().width())
+        height = self._body.heightForWidth(width) + self._footer.sizeHint().height()
+        self.resize(width, min(height, self.screen().availableSize().height() - 80))
+        buttons[-1].setFocus()
+        self.open()
+
+
+def ask(parent: QWidget, title: str, *body: str | Part, yes: str, then: Callable[[], object], no: str = "") -> None:
+    dialog = Dialog(parent, title, *(text(part) if isinstance(part, str) else part for part in body))
+    dialog.accepted.connect(then)
+    dialog.present(Button(yes, dialog.accept, "primary"), Button(no or _("Cancel"), dialog.reject))
+
+
+def tell(parent: QWidget, title: str, message: str) -> None:
+    dialog = Dialog(parent, title, text(message))
+    dialog.present(Button(_("Close"), dialog.reject, "primary"))
+
+
+def show_error(parent: QWidget, error: SageUpError) -> None:
+    dialog = Dialog(parent, _("That did not work"), text(error.what), text(f"{error.state} {error.advice}", "soft"))
+    dialog.present(copy_report_button(error), Button(_("Close"), dialog.reject, "primary"))
+
+
+def copy_report_button(error: SageUpError, *, large: bool = False) -> Button:
+    def copy() -> None:
+        report = error.report if isinstance(error, UnexpectedError) else describe_for_report(str(error))
+        QGuiApplication.clipboard().setText(report)
+        button.relabel(_("Copied"), "ok")
+
+    button = Button(_("Copy report"), copy, "large" if large else "plain")
+    return button
+
+
+def pick_folder(parent: QWidget, title: str, then: Callable[[Path], object]) -> None:
+    if chosen := QFileDialog.getExistingDirectory(parent, title):
+        then(Path(chosen))
+
+
+def pick_files(parent: QWidget, title: str, pattern: str, then: Callable[[list[Path]], object]) -> None:
+    if chosen := QFileDialog.getOpenFileNames(parent, title, filter=pattern)[0]:
+        then([Path(name) for name in chosen])
+
+
+def pick_new_file(parent: QWidget, title: str, name: str, then: Callable[[Path], object]) -> None:
+    if chosen := QFileDialog.getSaveFileName(parent, title, str(Path.home() / name), f"*{Path(name).suffix}")[0]:
+        then(Path(chosen))
+
+
+def reveal(folder: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(folder)))

@@ -1,0 +1,188 @@
+"""What every page is: a title, and one of four states. A page writes only `content`, its done and empty states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
+
+from app.core.errors import Cancelled, SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.ui.busy import BusyView
+from app.ui.kit.controls import Button, text
+from app.ui.kit.dialogs import copy_report_button
+from app.ui.kit.focus import controls_in, order_tabs
+from app.ui.kit.layouts import Part, fill
+from app.ui.kit.panels import Tone, banner, empty_state, hero
+from app.ui.pages import PageEntry
+from app.ui.runner import Job
+from app.ui.session import Session
+
+_T = TypeVar("_T")
+_WIDEST = 920
+_BUSY_AFTER_MS = 200  # a quick job ends before the page would flicker
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: SageUpError
+    retry: Callable[[], None]
+    retry_after: Callable[[list[int]], None]
+    """Tries again once these processes have ended."""
+
+
+class Page(QScrollArea):
+    needs_install = True
+    """Whether `content` may count on `session.overview`."""
+
+    def __init__(self, session: Session, entry: PageEntry) -> None:
+        super().__init__(widgetResizable=True)
+        self.session, self._entry = session, entry
+        self.opened: set[str] = set()
+        """For `Expander`."""
+        self._failure: _Failure | None = None
+        self._message: tuple[Tone, str] | None = None
+        self._shown_job: Job | None = None
+        self._state = ""
+        self._controls: list[QWidget] = []
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._busy_timer = QTimer(self, singleShot=True, interval=_BUSY_AFTER_MS)
+        self._busy_timer.timeout.connect(self._show_job)
+        session.outcomes_expired.connect(self.forget_outcome)
+
+    def content(self) -> list[Part]:
+        """Built afresh for every redraw, from the session and the page's own fields."""
+        raise NotImplementedError
+
+    def open_files(self, paths: list[Path]) -> None:
+        """Receives the dropped files of the kinds in the page's entry."""
+        raise NotImplementedError
+
+    def run(
+        self,
+        title: str,
+        work: Callable[[Monitor], _T],
+        done: Callable[[_T], object] = lambda result: None,
+        *,
+        only_looking: bool = False,
+    ) -> None:
+        """Shows the busy state, then calls `done` and redraws, or shows the failed state with Try again."""
+        folder = self.session.folder
+
+        def after(pids: list[int], monitor: Monitor) -> _T:
+            from app.jobs.start import wait_until_ended
+
+            wait_until_ended(pids, monitor)
+            return work(monitor)
+
+        def attempt(function: Callable[[Monitor], _T]) -> None:
+            if not self.session.job:
+                self.session.outcomes_expired.emit()
+            self.session.run(title, function, done, failed, only_looking=only_looking)
+
+        def failed(error: SageUpError) -> None:
+            if isinstance(error, Cancelled):
+                self.tell("info", str(error))
+            elif self.session.folder == folder:
+                self._failure = _Failure(error, lambda: attempt(work), lambda pids: attempt(partial(after, pids)))
+            else:
+                self.tell("error", str(error))
+
+        attempt(work)
+
+    def tell(self, tone: Tone, message: str) -> None:
+        """A line above the content, from the next redraw until the next job."""
+        self._message = (tone, message)
+
+    def forget_outcome(self) -> None:
+        """A new job starts, on any page, so what this one said about the last may no longer hold."""
+        self._failure = self._message = None
+
+    def follow_session(self) -> None:
+        if self.session.job and self._state and self.session.job is not self._shown_job:
+            self._busy_timer.start()
+        else:
+            self.redraw()
+
+    def redraw(self) -> None:
+        focused = QApplication.focusWidget()
+        ours = focused is not None and (focused is self or self.isAncestorOf(focused))
+        name = focused.accessibleName() if focused and ours else None
+        old_state, position = self._state, self.verticalScrollBar().value()
+        self._shown_job = self.session.job
+        parts = self._parts()
+        self._state = next((part.accessibleName() for part in parts if part and part.accessibleName()), "content")
+        body = self._replace_body([text(_(self._entry.title), "title"), *parts])
+        self.setAccessibleName(_(self._entry.title))
+
+        self._controls = list(controls_in(body))
+        order_tabs(self._controls)
+        if same := [control for control in self._controls if control.accessibleName() == name]:
+            same[0].setFocus()
+        elif ours or focused is None:
+            self.focus_primary()
+        if self._state == old_state and position:
+            QTimer.singleShot(0, self, lambda: self.verticalScrollBar().setValue(position))
+
+    def focus_primary(self) -> None:
+        """So that Enter does the one right thing."""
+        primary = (control for control in self._controls if isinstance(control, Button) and control.is_primary)
+        next(primary, self).setFocus()
+
+    def _show_job(self) -> None:
+        if self.session.job:
+            self.redraw()
+
+    def _parts(self) -> list[Part]:
+        if self.session.job:
+            return [BusyView(self.session.job)]
+        if not self.session.ready:
+            return [hero("search", _("Looking for your ComfyUI"), "")]
+        if self._failure:
+            return [self._failed_view(self._failure)]
+        message = banner(*self._message) if self._message else None
+        if self.needs_install and self.session.overview is None:
+            home = Button(_("Go to Home"), lambda: self.session.page_wanted.emit("home"), "primary")
+            detail = _("This page needs a ComfyUI to work with. Choose one on the Home page.")
+            return [message, empty_state("folder", _("No ComfyUI chosen yet"), detail, home)]
+        return [message, *self.content()]
+
+    def _failed_view(self, failure: _Failure) -> QWidget:
+        from app.changes.errors import InUse
+
+        def back() -> None:
+            self._failure = None
+            self.redraw()
+
+        error, go_back = failure.error, Button(_("Back"), back, "large")
+        if isinstance(error, InUse):
+            pids = [holder.pid for holder in error.holders]
+            wait = Button(_("Go on when it has closed"), lambda: failure.retry_after(pids), "hero")
+            return hero("warning", _("ComfyUI is still running"), str(error), wait, go_back)
+        retry = Button(_("Try again"), failure.retry, "hero")
+        return hero("error", _("That did not work"), str(error), retry, copy_report_button(error, large=True), go_back)
+
+    def _replace_body(self, parts: list[Part]) -> QWidget:
+        body, canvas = QWidget(), QWidget()
+        body.setMaximumWidth(_WIDEST)
+        layout = QVBoxLayout(body)
+        fill(layout, parts, 12)
+        layout.addStretch(1)
+        canvas.setObjectName("canvas")
+        frame = QHBoxLayout(canvas)
+        frame.setContentsMargins(28, 20, 28, 24)
+        frame.addWidget(body)
+        if old := self.widget():
+            if (focused := QApplication.focusWidget()) and old.isAncestorOf(focused):
+                self.setFocus()  # or it would jump to the navigation
+            self.takeWidget()
+            old.setParent(self)  # hidden, and alive until the click that led here has returned
+            old.deleteLater()
+        self.setWidget(canvas)
+        canvas.setAutoFillBackground(False)
+        return body

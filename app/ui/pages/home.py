@@ -1,0 +1,162 @@
+"""What state this ComfyUI is in, and the one right button."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QWidget
+
+from app.core.i18n import _
+from app.jobs.install import Installed, Proposal, install
+from app.jobs.overview import Overview, Situation
+from app.jobs.start import start_comfyui
+from app.jobs.summary import summarise
+from app.resolver import TorchWish
+from app.ui import adding, choosing, plan_view, undoing
+from app.ui.drops import Drop, kind_of
+from app.ui.kit import dialogs
+from app.ui.kit.controls import Button, Kind, text
+from app.ui.kit.layouts import Part, column
+from app.ui.kit.panels import Expander, banner, hero, listing
+from app.ui.page import Page
+from app.ui.report_view import report_parts
+
+_DRIVERS_PAGE = "https://www.nvidia.com/drivers"
+
+
+class HomePage(Page):
+    needs_install = False
+    _result: Installed | None = None
+
+    def content(self) -> list[Part]:
+        overview = self.session.overview
+        if overview is None:
+            return [choosing.nothing_chosen(self)]
+        if self._result:
+            return self._result_parts(self._result)
+        wish = self.session.wish
+        return [
+            self._hero(overview),
+            *(banner("warning", drift.text) for drift in overview.status.drift),
+            *undoing.launcher_warnings(self, overview),
+            choosing.current_install(self, overview),
+            plan_view.steps_list(overview.plan),
+            plan_view.torch_offer(overview, wish),
+            plan_view.notes_list(overview.plan),
+            column(
+                Expander(_("Extras"), lambda: plan_view.extras_list(overview, wish), self.opened),
+                Expander(_("Advanced"), lambda: self._advanced(overview), self.opened),
+                Expander(_("Details"), lambda: plan_view.plan_details(overview), self.opened),
+                gap=4,
+            ),
+        ]
+
+    def open_files(self, paths: list[Path]) -> None:
+        kind = kind_of(paths[0])
+        if kind is Drop.FOLDER:
+            choosing.open_folder(self, paths[0])
+        elif self.session.overview is None:
+            dialogs.tell(self, _("No ComfyUI chosen yet"), _("Choose your ComfyUI first, then drop the file again."))
+        elif kind is Drop.WHEEL:
+            adding.add_wheels(self, paths)
+        else:
+            adding.open_bundle(self, paths[0], self._show_result)
+
+    def forget_outcome(self) -> None:
+        super().forget_outcome()
+        self._result = None
+
+    def _hero(self, overview: Overview) -> QWidget:
+        plan, start = overview.plan, self._start_button
+        go = partial(self._ask_and_install, overview.proposal)
+        match overview.situation:
+            case Situation.READY:
+                detail = _("SageUp installs it, tests it on your PC, and can undo it all with one click.")
+                button = Button(_("Install Sage"), go, "hero", "bolt")
+                return hero("bolt", _("Ready to speed up ComfyUI"), f"{plan.headline} {detail}", button, start())
+            case Situation.UPDATE:
+                button = Button(_("Update Sage"), go, "hero", "bolt")
+                return hero("download", _("There is more to install"), plan.headline, button, start(), self._undo())
+            case Situation.DRIFTED:
+                detail = _("This often happens after ComfyUI was updated. SageUp can make the parts fit again.")
+                button = Button(_("Repair Sage"), go, "hero", "bolt")
+                return hero("warning", _("Something no longer fits"), detail, button, start())
+            case Situation.NEEDS_TORCH:
+                wishes = replace(overview.wishes, torch=TorchWish.IF_NEEDED)
+                button = Button(_("Show the change"), lambda: self.session.wish(wishes), "hero")
+                return hero("warning", _("A bigger change is needed first"), plan.headline, button, start())
+            case Situation.NEEDS_DRIVER:
+                button = Button(_("Get the driver"), lambda: QDesktopServices.openUrl(QUrl(_DRIVERS_PAGE)), "hero")
+                return hero("warning", _("Update your graphics driver first"), plan.headline, button, start())
+            case Situation.INSTALLED:
+                return self._installed_hero(overview)
+            case Situation.NOTHING_HELPS:
+                headline = _("The best advice is to install nothing")
+                return hero("info", headline, plan.headline, start("hero"))
+
+    def _installed_hero(self, overview: Overview) -> QWidget:
+        speed = Button(_("See the speed"), lambda: self.session.page_wanted.emit("speed"), "large")
+        buttons = (self._start_button("hero"), speed, self._undo())
+        if overview.measurement is None:
+            return hero("info", _("Sage is installed"), _("It has not been tested on this PC as it is now."), *buttons)
+        summary = summarise(overview.measurement.report)
+        if summary.advises_undo:
+            return hero(summary.tone, summary.headline, summary.detail, *buttons)
+        return hero("ok", _("Sage is installed"), summary.sentence, *buttons)
+
+    def _result_parts(self, result: Installed) -> list[Part]:
+        def leave() -> None:
+            self._result = None
+            self.redraw()
+
+        summary, can_undo = result.summary, result.point is not None
+        buttons = [self._start_button("hero"), self._undo() if can_undo else None]
+        if can_undo and summary.advises_undo:
+            buttons = [self._undo("hero"), self._start_button()]
+        reasons = "\n".join(result.reasons)
+        return [
+            banner("warning", result.taken_out_message) if result.taken_out else None,
+            banner("ok", _("Sage is installed."))
+            if can_undo and not result.taken_out and not summary.advises_undo
+            else None,
+            hero(summary.tone, summary.headline, summary.detail, *buttons, Button(_("Done"), leave, "large")),
+            *(report_parts(result.report, self.opened) if result.report else []),
+            Expander(_("Why it failed"), lambda: listing(text(reasons, "soft")), self.opened) if reasons else None,
+        ]
+
+    def _advanced(self, overview: Overview) -> QWidget:
+        return listing(
+            *plan_view.version_pickers(overview, self.session.wish), *adding.items(self, overview, self._show_result)
+        )
+
+    def _undo(self, kind: Kind = "large") -> Part:
+        overview = self.session.overview
+        if not (overview and overview.history):
+            return None
+        return Button(_("Undo"), lambda: undoing.undo_changes(self), kind, "undo")
+
+    def _start_button(self, kind: Kind = "large") -> Button:
+        return Button(_("Start ComfyUI"), self._start, kind, "play")
+
+    def _start(self) -> None:
+        if overview := self.session.overview:
+            self.run(
+                _("Starting ComfyUI"),
+                lambda monitor: start_comfyui(overview.machine),
+                lambda message: self.tell("info", message),
+                only_looking=True,
+            )
+
+    def _ask_and_install(self, proposal: Proposal) -> None:
+        go = partial(self.run, _("Installing Sage"), partial(install, proposal), self._show_result)
+        change = proposal.plan.torch_change
+        if change and change.included:
+            consent = plan_view.torch_consent(change)
+            dialogs.ask(self, _("Change PyTorch?"), *consent, yes=_("Change it and install"), then=go)
+        else:
+            go()
+
+    def _show_result(self, result: Installed) -> None:
+        self._result = result

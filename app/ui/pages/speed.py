@@ -1,0 +1,33 @@
+"""The last test on the graphics card, and a button for a new one."""
+
+from app.core.i18n import _
+from app.jobs.install import check
+from app.jobs.summary import summarise
+from app.ui.dates import format_moment
+from app.ui.kit.controls import Button, text
+from app.ui.kit.layouts import Part
+from app.ui.kit.panels import empty_state, hero
+from app.ui.page import Page
+from app.ui.report_view import report_parts
+
+
+class SpeedPage(Page):
+    def content(self) -> list[Part]:
+        assert self.session.overview
+        measurement = self.session.overview.measurement
+        if measurement is None:
+            detail = _(
+                "The test checks that each kind of attention gives right results on your graphics card, "
+                "then times it on the sizes that real models use. It installs nothing."
+            )
+            return [empty_state("speed", _("Not measured yet"), detail, Button(_("Test my speed"), self.test, "hero"))]
+        summary = summarise(measurement.report)
+        return [
+            hero(summary.tone, summary.headline, summary.detail, Button(_("Test again"), self.test, "primary")),
+            *report_parts(measurement.report, self.opened),
+            text(_("Tested: {date}").format(date=format_moment(measurement.taken)), "caption"),
+        ]
+
+    def test(self) -> None:
+        if folder := self.session.folder:
+            self.run(_("Testing your graphics card"), lambda monitor: check(folder, monitor))

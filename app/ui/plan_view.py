@@ -1,0 +1,137 @@
+"""A plan in plain words, with the choices that shape it."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtWidgets import QWidget
+
+from app.core.i18n import _
+from app.core.plan import Action, Origin, Plan, Step, TorchChange
+from app.core.units import format_bytes
+from app.jobs.overview import Overview
+from app.resolver import TorchWish, Wishes
+from app.resolver.choices import ExtraChoice, VersionChoice
+from app.ui.kit.controls import Choice, text, tick_box
+from app.ui.kit.layouts import Part, column, row
+from app.ui.kit.panels import item, listing, section
+
+Wish = Callable[[Wishes], None]
+_TECHNICAL = re.compile(r"\d\.post\d|cu\d{3}|--\w|\bABI\b|\bwheel")
+"""A note with exact build names or flags in it belongs under Details."""
+
+
+def steps_list(plan: Plan) -> Part:
+    if not plan.steps:
+        return None
+    title = _("What will change")
+    if plan.download_size:
+        title = _("What will change ({size} to download)")
+        if any(step.size is None for step in plan.steps):
+            title = _("What will change (more than {size} to download)")
+        title = title.format(size=format_bytes(plan.download_size))
+    return section(title, steps_card(plan.steps))
+
+
+def steps_card(steps: Iterable[Step]) -> QWidget:
+    return listing(*map(_step, steps))
+
+
+def notes_list(plan: Plan) -> Part:
+    plain = (note for note in plan.notes if not _TECHNICAL.search(note))
+    notes = [row(text("•", "soft", wrap=False), text(note, "soft"), grow=1, gap=8, top=True) for note in plain]
+    return section(_("Good to know"), *notes) if notes else None
+
+
+def torch_offer(overview: Overview, wish: Wish) -> Part:
+    """Ticking only puts the change into the plan. Consent is asked for when the plan is run."""
+    change, wishes = overview.plan.torch_change, overview.wishes
+    if change is None or "torch" in wishes.versions:
+        return None
+    title = _("Also change PyTorch, the engine that ComfyUI runs on")
+    box = tick_box(
+        title, change.included, lambda on: wish(replace(wishes, torch=TorchWish.IF_NEEDED if on else TorchWish.KEEP))
+    )
+    return listing(item(box, title, _torch_size(change)))
+
+
+def torch_consent(change: TorchChange) -> list[str | Part]:
+    broken = [
+        item("warning", casualty.name, _("Stops working and is removed: there is no version for the new PyTorch."))
+        if casualty.replacement is None
+        else item("info", casualty.name, _("Is replaced with version {version}.").format(version=casualty.replacement))
+        for casualty in change.breaks
+    ]
+    return [change.summary, listing(*broken) if broken else None, _("Undo puts all of it back, even with no internet.")]
+
+
+def extras_list(overview: Overview, wish: Wish) -> QWidget:
+    wishes = overview.wishes
+
+    def extra(choice: ExtraChoice) -> QWidget:
+        box = tick_box(
+            choice.label,
+            choice.name in wishes.extras,
+            lambda _on: wish(replace(wishes, extras=wishes.extras ^ {choice.name})),
+        )
+        box.setEnabled(choice.unavailable is None or box.isChecked())
+        installed = _("Version {version} is installed.").format(version=choice.installed) if choice.installed else ""
+        return item(box, choice.label, choice.unavailable or installed)
+
+    advice = text(_("Tick one only if a workflow asks for it. It is checked and undone like the rest."), "soft")
+    return column(advice, listing(*map(extra, overview.choices.extras)))
+
+
+def version_pickers(overview: Overview, wish: Wish) -> list[QWidget]:
+    wishes, choices = overview.wishes, overview.choices
+
+    def pin(name: str, version: str) -> None:
+        # The versions that fit depend on torch's, so a new one of that starts afresh.
+        kept = {} if name == "torch" else {key: value for key, value in wishes.versions.items() if key != name}
+        wish(replace(wishes, versions=kept | ({name: version} if version else {})))
+
+    def picker(name: str) -> QWidget:
+        options = {"": _("Let SageUp choose")} | {each.version: _version(each) for each in choices.versions[name]}
+        present = overview.machine.packages.get(name)
+        detail = _("Version {version} is installed.").format(version=present) if present else ""
+        choice = Choice(choices.labels[name], options, wishes.versions.get(name, ""), partial(pin, name))
+        return item("box", choices.labels[name], detail, choice)
+
+    return list(map(picker, choices.versions))
+
+
+def plan_details(overview: Overview) -> QWidget:
+    machine = overview.machine
+    facts = [f"Python {machine.python}", f"PyTorch {machine.packages.get('torch', '–')}"]
+    facts += [_("NVIDIA driver {version}").format(version=machine.driver)] if machine.driver else []
+    installed = " · ".join(f"{name} {version}" for name, version in overview.status.active.items())
+    return listing(
+        item("card", " · ".join(facts), installed),
+        *(item("file", step.summary, _step_details(step)) for step in overview.plan.steps),
+        *(item("info", note) for note in overview.plan.notes if _TECHNICAL.search(note)),
+    )
+
+
+def _step(step: Step) -> QWidget:
+    fetched = step.artifact is not None and step.artifact.origin in (Origin.URL, Origin.PYPI)
+    size = (format_bytes(step.size) if step.size else _("size not known")) if fetched else ""
+    glyph = "skip" if step.action is Action.REMOVE_PACKAGE else "download" if fetched else "add"
+    return item(glyph, step.summary, step.reason, text(size, "caption", wrap=False) if size else None)
+
+
+def _step_details(step: Step) -> str:
+    lines = [f"{step.name} {step.replaces or '–'} → {step.version or '–'}"]
+    if step.artifact:
+        lines += [step.artifact.location or step.artifact.filename]
+        lines += [f"SHA-256 {step.artifact.sha256}"] if step.artifact.sha256 else []
+    return "\n".join(lines)
+
+
+def _torch_size(change: TorchChange) -> str:
+    size = _("About {size} to download.") if change.size_is_estimate else _("{size} to download.")
+    return size.format(size=format_bytes(change.size))
+
+
+def _version(choice: VersionChoice) -> str:
+    return choice.version if choice.vetted else _("{version} (not yet vetted)").format(version=choice.version)

@@ -1,0 +1,146 @@
+"""A PC with a stand-in graphics card, and a walk through every page and state of the window on it."""
+
+import sys
+import threading
+from dataclasses import replace
+from types import SimpleNamespace
+
+from app.core.events import Progress, Stage
+from app.core.machine import Gpu
+from app.core.plan import Origin, Part
+from app.core.report import BackendResult, Check, Race, Report, Verdict
+from app.jobs.install import propose
+from tests.support.shapes import add_packages, portable_shape, touch
+from tests.support.wheels import make_wheel
+
+RTX_4090 = Gpu("NVIDIA GeForce RTX 4090", "nvidia", (8, 9))
+MADE_UP_REPORT = Report(
+    gpu=RTX_4090.name,
+    torch="2.9.1+cu130",
+    backends=(BackendResult("sageup", "SageUp", Verdict.PASSED, checks=(Check("fp16", True, 0.01),)),),
+    races=(
+        Race("Wan 480p", (1, 40, 32760, 32760, 128), 20.0, 10.0, "sageup", {"sageup": 10.0}),
+        Race("SD 1.5", (2, 8, 4096, 4096, 40), 1.0, 1.0, "sageup", {"sageup": 1.0}),
+    ),
+    comfy_starts=Check("ComfyUI", True),
+)
+
+
+class Pc:
+    """All is real but the card: NVML's answer, and the test that would run on it."""
+
+    def __init__(self, home, monkeypatch, report=MADE_UP_REPORT):
+        self.home, self.gpus, self.driver = home, [RTX_4090], "591.44"
+        self.reports = [report]
+        """What the next tests find. The last one repeats."""
+        self.may_finish = threading.Event()
+        self.may_finish.set()
+        monkeypatch.setenv("SAGEUP_SEARCH_PATH", str(home))
+        monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (list(self.gpus), self.driver))
+        monkeypatch.setitem(sys.modules, "app.jobs.verify", SimpleNamespace(verify=self._verify))
+
+    def comfyui(self, name="ComfyUI_windows_portable", torch="2.9.1+cu130", **packages):
+        return portable_shape(self.home / name, torch=torch, **packages)
+
+    def comfyui_needing_no_download(self, name="ComfyUI"):
+        root = self.comfyui(name)
+        for step in propose(root).plan.steps:
+            if step.part is not Part.HEADERS and step.artifact and step.artifact.origin is not Origin.BUNDLED:
+                add_packages(root / "python_embeded/Lib/site-packages", **{step.name.replace("-", "_"): step.version})
+        touch(root / "python_embeded", "include/Python.h", "include/pyconfig.h", "libs/python313.lib")
+        return root
+
+    def _verify(self, machine, monitor):
+        monitor.emit(Stage("RTX"))
+        monitor.emit(Progress("Wan 480p", 3, 8))
+        while not self.may_finish.wait(0.01):
+            monitor.check_cancelled()
+        return self.reports.pop(0) if len(self.reports) > 1 else self.reports[0]
+
+
+def walk(user, pc):
+    """Start with no ComfyUI on the PC. Yields each scene's name while the window shows it."""
+    yield "no-comfyui"
+    for page in ("Speed", "History", "Settings"):
+        user.click(page)
+        yield f"{page.lower()}-empty"
+    user.choose("Proxy", "manual")
+    yield "settings-proxy"
+    user.click("Save")
+    yield "settings-failed"
+    user.click("Back")
+
+    user.drop(pc.home)
+    yield "not-comfyui"
+    user.drop(pc.comfyui())
+    yield "home"
+    user.click("Extras")
+    yield "extras"
+    user.click("Extras")
+    user.click("Advanced")
+    user.click("Details")
+    yield "details"
+    user.click("Advanced")
+    user.click("Details")
+    user.drop(pc.comfyui("CPU", torch="2.9.1+cpu", xformers="0.0.33"))
+    yield "needs-torch"
+    user.click("Show the change")
+    user.click("Install Sage")
+    yield "torch-consent"
+    user.click("Cancel")
+    user.click("Choose another ComfyUI")
+    yield "chooser"
+    user.click("Close")
+
+    root = pc.comfyui_needing_no_download()
+    pc.driver = "560.94"
+    user.drop(root)
+    yield "needs-driver"
+    pc.driver, pc.gpus = "591.44", []
+    user.drop(pc.home / "CPU")
+    yield "no-card"
+    pc.gpus = [RTX_4090]
+    yield from _install_and_undo(user, pc, root)
+
+
+def _install_and_undo(user, pc, root):
+    user.drop(root)
+    user.click("Speed")
+    yield "speed-unmeasured"
+    user.click("Home")
+    pc.may_finish.clear()
+    user.click("Install Sage", wait=False)
+    user.wait(lambda: "Wan 480p" in user.texts())
+    yield "busy"
+    user.window.close()
+    user.wait(lambda: True)
+    yield "closing"
+    user.click("Keep working", wait=False)
+    pc.may_finish.set()
+    user.wait()
+    yield "result"
+    user.click("Done")
+    yield "installed"
+    user.click("Speed")
+    yield "speed"
+    user.drop(make_wheel(pc.home / "wheels", "X"))
+    yield "add"
+    user.click("Install")
+    user.click("History")
+    yield "history"
+    user.click("Undo back to here")
+    user.click("Undo")
+    yield "undone"
+
+    report = pc.reports[0]
+    pc.reports = [replace(report, races=tuple(replace(race, after_ms=race.before_ms) for race in report.races))]
+    user.click("Home")
+    user.click("Install Sage")
+    yield "no-gain"
+    user.click("Undo")
+    pc.reports = [replace(report, failed_parts=frozenset(Part))]
+    user.click("Install Sage")
+    yield "taken-out"
+    (root / "python_embeded/python313.dll").unlink()
+    user.drop(root)
+    yield "broken"

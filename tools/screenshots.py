@@ -1,0 +1,70 @@
+"""Takes the pictures in docs/images, or with --all FOLDER one of every page and state.
+
+The window, its plans, its installs and its undos are real. The graphics card is a stand-in, and the speeds are those
+measured on an H100 in tests/cases/h100-report.json.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+from PySide6.QtCore import QPoint  # noqa: E402
+from PySide6.QtGui import QColor, QPainter, QPixmap  # noqa: E402
+
+from app.core import i18n  # noqa: E402
+from app.core.plain import from_plain  # noqa: E402
+from app.core.report import Report  # noqa: E402
+from tests.support.scenes import Pc, walk  # noqa: E402
+from tests.support.window import PseudoLanguage, User  # noqa: E402
+
+IN_THE_DOCS = ("home", "result", "history")
+
+
+def picture(user: User) -> QPixmap:
+    whole = user.window.grab()
+    if user.front is not user.window:
+        with QPainter(whole) as painter:
+            painter.fillRect(user.window.rect(), QColor(0, 0, 0, 80))
+            painter.drawPixmap(QPoint(user.window.rect().center() - user.front.rect().center()), user.front.grab())
+    return whole
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", type=Path, metavar="FOLDER")
+    parser.add_argument("--theme", choices=("light", "dark"), default="light")
+    parser.add_argument("--language", choices=(*i18n.LANGUAGES, "pseudo"), default="en")
+    parser.add_argument("--size", type=int, nargs=2, default=(1060, 720), metavar=("WIDTH", "HEIGHT"))
+    parser.add_argument("--report", type=Path, default=ROOT / "tests/cases/h100-report.json")
+    options = parser.parse_args()
+    folder = options.all or ROOT / "docs/images"
+    folder.mkdir(parents=True, exist_ok=True)
+    report = from_plain(Report, json.loads(options.report.read_bytes()))
+
+    with tempfile.TemporaryDirectory(prefix="") as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAGEUP_CONFIG_DIR", f"{home}/config")
+        patch.setenv("SAGEUP_CACHE_DIR", f"{home}/cache")
+        pc, user = Pc(Path(home), patch, report), User(options.size)
+        user.session.prefer(replace(user.session.preferences, theme=options.theme, language=options.language))
+        if options.language == "pseudo":
+            patch.setattr(i18n, "_catalogue", PseudoLanguage())
+            user.session.restyled.emit()
+        user.wait()
+        for name in walk(user, pc):
+            if options.all or name in IN_THE_DOCS:
+                picture(user).save(str(folder / f"{name}.png"))
+        user.leave()
+
+
+if __name__ == "__main__":
+    main()
