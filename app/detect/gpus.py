@@ -54,6 +54,11 @@ def _from_nvml() -> tuple[list[Gpu], str | None]:
 
     try:
         pynvml.nvmlInit()
+    except pynvml.NVMLError_FunctionNotFound:
+        # pynvml starts NVML through a call that early versions of the library lack.
+        start = getattr(pynvml.nvmlLib, "nvmlInit_v2", None)
+        if start is None or start() != pynvml.NVML_SUCCESS:
+            return [], None
     except pynvml.NVMLError:
         return [], None
     gpus = []

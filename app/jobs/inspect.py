@@ -1,4 +1,4 @@
-"""Finds installs and reads them. Changes nothing."""
+"""Finds installs and reads them. Changes nothing, apart from settling a change that was cut short."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,6 +13,7 @@ from app.detect.layout import locate
 from app.detect.machine import read_machine
 from app.detect.machine_file import describe_machine, read_machine_file
 from app.jobs.known import bundled, curated_rules
+from app.jobs.recover import recover
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.builds import Torch
 from app.resolver.drift import Drift, find_drift
@@ -41,7 +42,9 @@ def load_machine(folder: Path | None, machine_file: Path | None = None) -> Machi
         if described is None:
             raise SageUpError(_("No ComfyUI was chosen."), _("Name its folder, or a machine file."))
         return described
-    machine = read_machine(locate(folder))
+    layout = locate(folder)
+    recover(layout)
+    machine = read_machine(layout)
     if described is None:
         return machine
     machine = replace(machine, gpus=described.gpus, driver=described.driver)

@@ -1,14 +1,16 @@
-"""Loads what the resolver works from: the curated index, and what ships inside the app."""
+"""Loads what the resolver works from: the curated index, the listings last read, and what ships inside the app."""
 
 import hashlib
 import json
 import tomllib
 from functools import cache
+from pathlib import Path
 
+from app.core.errors import SageUpError
 from app.core.plan import Artifact, Origin
-from app.core.resources import resource_path
+from app.core.resources import cache_dir, resource_path
 from app.kernels_bundle import packing
-from app.resolver.index import Index
+from app.resolver.index import Index, Listings
 from app.resolver.rules import Rules, check_format, parse_rules
 from app.resolver.wheels import Wheel
 from app.resolver.wishes import Bundled, OwnWheel
@@ -24,6 +26,23 @@ def curated_index() -> Index:
     stored = json.loads(resource_path("index", "wheels.json").read_bytes())
     check_format(stored)
     return Index(curated_rules(), tuple(map(Wheel.from_row, stored["wheels"])))
+
+
+def known_index() -> Index:
+    listings = remembered_listings()
+    return curated_index().extended(listings) if listings != Listings() else curated_index()
+
+
+def remembered_listings() -> Listings:
+    """A cache: one that is damaged, or that a newer SageUp wrote, counts as empty."""
+    try:
+        return Listings.from_plain(json.loads(listings_file().read_bytes()))
+    except (OSError, ValueError, RecursionError, SageUpError):
+        return Listings()
+
+
+def listings_file() -> Path:
+    return cache_dir() / "listings.json"
 
 
 def bundled() -> Bundled:

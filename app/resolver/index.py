@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
-from app.resolver.builds import Pair
-from app.resolver.rules import Rules, TorchRelease
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from app.resolver.builds import Pair, dotted, pair
+from app.resolver.rules import FORMAT, Rules, TorchRelease, check_format
 from app.resolver.wheels import Python, Wheel
 
 
@@ -21,6 +25,34 @@ class Listings:
         wheels = {wheel.filename: wheel for wheel in self.wheels + newer.wheels}
         pairs = {**self.triton_for_torch, **newer.triton_for_torch}
         return Listings(tuple(wheels.values()), pairs, tuple(dict.fromkeys(self.torch_releases + newer.torch_releases)))
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "wheels": [wheel.to_row() for wheel in self.wheels],
+            "triton_for_torch": {dotted(torch): dotted(triton) for torch, triton in self.triton_for_torch.items()},
+            "torch_releases": [
+                [each.torch, each.vision, each.audio, dotted(cuda), each.python]
+                for each in self.torch_releases
+                for cuda in each.cuda
+            ],
+        }
+
+    @classmethod
+    def from_plain(cls, data: Any) -> "Listings":
+        """Raises ValueError if it is damaged."""
+        try:
+            check_format(data)
+            releases = tuple(_release(*row) for row in data["torch_releases"])
+            pairs = {pair(torch): pair(triton) for torch, triton in data["triton_for_torch"].items()}
+            return cls(tuple(map(Wheel.from_row, data["wheels"])), pairs, releases)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(error) from error
+
+
+def _release(torch: str, vision: str, audio: str, cuda: str, python: str) -> TorchRelease:
+    torch, vision, audio = (Version(version).public for version in (torch, vision, audio))
+    return TorchRelease(torch, vision, audio, (pair(cuda),), str(SpecifierSet(python)), vetted=False)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ class Target:
 
     @property
     def torch_is_unknown(self) -> bool:
-        return self.torch is not None and self.torch.minor > max(self.index.rules.triton_for_torch)
+        known = self.index.rules.triton_for_torch
+        return self.torch is not None and self.torch.minor not in known and self.torch.minor > min(known)
 
     @cached_property
     def triton_minor(self) -> Pair | None:

@@ -57,8 +57,12 @@ class Wheel:
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Wheel":
         """Raises ValueError or TypeError for a damaged row."""
-        if not (wheel := cls.parse(**row)):
-            raise ValueError(f"not a wheel's name: {row['filename']}")
+        wheel = cls.parse(**row)
+        if not (wheel and isinstance(wheel.size, int | None) and isinstance(wheel.url, str | None)):
+            raise ValueError(f"not a wheel: {row}")
+        if wheel.sha256 is not None and not re.fullmatch("[0-9a-f]{64}", wheel.sha256):
+            raise ValueError(f"not a sha256: {row}")
+        SpecifierSet(wheel.requires_python or "")
         return wheel
 
     def to_row(self) -> dict[str, Any]:

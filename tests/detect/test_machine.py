@@ -1,14 +1,18 @@
 import contextlib
 import json
 import platform
+import shutil
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
+import pynvml
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import app
 from app.core.errors import SageUpError
 from app.core.machine import Gpu
 from app.detect.cards import gpu_named
@@ -159,3 +163,20 @@ def test_a_real_comfyui_reads_as_its_own_python_says(comfy_rig):
     machine = read_machine(locate(comfy_rig / "ComfyUI/comfy/ldm"))
     said = subprocess.check_output([machine.layout.python, "-B", "-m", "pip", "list", "--format=json"])
     assert {row["name"].lower().replace("_", "-") for row in json.loads(said)} == machine.packages.keys()
+
+
+def test_the_windows_code_reads_a_stand_in_nvml(wine_rig, tmp_path):
+    (tmp_path / "System32").mkdir()
+    shutil.copy(wine_rig / "fake-gpu/nvml.dll", tmp_path / "System32")
+    folders = [str(Path(app.__file__).parents[1]), str(Path(pynvml.__file__).parent)]
+    script = f"""
+import os, sys
+sys.path += {folders!r}
+os.environ["WINDIR"] = {str(tmp_path)!r}
+from app.detect.gpus import read_gpus
+from app.detect.search import search_roots
+gpus, driver = read_gpus()
+print(gpus[0].name, gpus[0].compute_capability, driver, "C:" in [root.drive for root in search_roots()[1:]])
+"""
+    said = subprocess.check_output([wine_rig / "bin/winpy", "-B", "-"], input=script, text=True)
+    assert said.strip() == "NVIDIA GeForce RTX 4090 (8, 9) 581.57 True"

@@ -16,13 +16,18 @@ from app.resolver.choices import Choices
 @machine_option
 @wish_options
 @click.option("--choices", "show_choices", is_flag=True, help="List the extras and versions on offer instead.")
+@click.option("--online", is_flag=True, help="First read the publishers' listings for newer versions.")
 def command(
-    terminal: Terminal, folder: Path | None, machine_file: Path | None, wishes: Wishes, show_choices: bool
+    terminal: Terminal, folder: Path | None, machine_file: Path | None, wishes: Wishes, show_choices: bool, online: bool
 ) -> Result:
     """Show what an install would change. Changes nothing."""
     if folder is None and machine_file is None:
         raise click.UsageError("Give DIR or --machine FILE.")
     machine = load_machine(folder, machine_file)
+    if online:
+        from app.jobs.listings import refresh_listings
+
+        refresh_listings(machine, wishes, terminal.monitor)
     if show_choices:
         offered = choices(machine, wishes)
         return Result(offered, _choices_text(offered))

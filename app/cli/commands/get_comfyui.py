@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import click
+
+from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
+from app.core.i18n import _
+from app.jobs.get_comfyui import get_portable, offer_portable
+
+
+@job_command
+@folder_argument
+@yes_option
+@click.option("--offline", is_flag=True, help="Use the download cache alone.")
+def command(terminal: Terminal, folder: Path, yes: bool, offline: bool) -> Result:
+    """Download the official portable ComfyUI for this PC's graphics card into DIR."""
+    offer = offer_portable(folder, terminal.monitor, offline=offline)
+    terminal.confirm("\n".join((offer.summary, *offer.notes)), yes=yes)
+    layout = get_portable(offer, terminal.monitor, offline=offline)
+    return Result({"layout": layout}, _("ComfyUI is in {folder}.").format(folder=layout.root))

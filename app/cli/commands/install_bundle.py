@@ -1,0 +1,33 @@
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
+from app.cli.report_text import describe_report
+from app.cli.wishes import machine_option, plan_text
+from app.jobs.bundle import opened_bundle
+from app.jobs.install import Installed, install, propose
+
+
+@job_command
+@folder_argument
+@click.argument("bundle", metavar="BUNDLE.7z", type=click.Path(path_type=Path, readable=False))
+@yes_option
+@machine_option
+@click.option("--no-verify", is_flag=True, help="Leave out the test, as for a GPU that is not here.")
+def command(
+    terminal: Terminal, folder: Path, bundle: Path, yes: bool, machine_file: Path | None, no_verify: bool
+) -> Result:
+    """Install from a file that export-bundle made. Needs no network."""
+    proposal = propose(folder, None, machine_file)
+    with opened_bundle(bundle, terminal.monitor) as opened:
+        plan = opened.plan_for(proposal.machine)
+        proposal = replace(proposal, plan=plan, wishes=opened.wishes)
+        if not plan.steps:
+            return Result(Installed(plan, None, None), plan_text(plan), failed=not proposal.is_fulfilled)
+        terminal.confirm(plan_text(plan), yes=yes)
+        installed = install(proposal, terminal.monitor, offline=True, prove=not no_verify)
+    outcome = describe_report(installed.report) if installed.report else installed.summary.headline
+    text = "\n\n".join(filter(None, (outcome, installed.taken_out_message)))
+    return Result(installed, text, failed=installed.point is None)

@@ -1,0 +1,142 @@
+"""All that a plan needs as one .7z, to carry to a PC with no network."""
+
+import contextlib
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import py7zr
+
+from app.changes.errors import explain
+from app.core.errors import SageUpError
+from app.core.events import Monitor, Progress, Stage
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.core.plan import Artifact, Origin, Part, Plan, Step
+from app.core.resources import cache_dir
+from app.download.cache import sha256_of
+from app.download.fetch import fetch
+from app.jobs.known import bundled, curated_index, remembered_listings
+from app.resolver import TorchWish, Wishes
+from app.resolver.index import Listings
+from app.resolver.resolve import resolve
+
+FORMAT = 1
+_MANIFEST = "sageup-bundle.json"
+_PLAIN_NAME = re.compile(r"\w[\w.+!-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """An unpacked bundle."""
+
+    folder: Path
+    hashes: Mapping[str, str]
+    wishes: Wishes
+    listings: Listings
+
+    def plan_for(self, machine: Machine) -> Plan:
+        """Planned afresh, since the PC may have changed since it was described."""
+        plan = resolve(machine, curated_index().extended(self.listings), self.wishes, bundled())
+        if absent := [step.artifact.filename for step in plan.steps if step.artifact and not self._holds(step)]:
+            raise SageUpError(
+                _("This bundle was made for another PC: it lacks {files}.").format(files=", ".join(absent)),
+                _("Describe this PC with: sageup status FOLDER --save-machine FILE, and make a new bundle for that."),
+            )
+        return replace(plan, steps=tuple(map(self._local, plan.steps)))
+
+    def _holds(self, step: Step) -> bool:
+        artifact = _download(step)
+        if artifact is None:
+            return True
+        return artifact.filename in self.hashes and artifact.sha256 in (None, self.hashes[artifact.filename])
+
+    def _local(self, step: Step) -> Step:
+        step = replace(step, fallbacks=tuple(self._local(spare) for spare in step.fallbacks if self._holds(spare)))
+        if not (artifact := _download(step)):
+            return step
+        path = self.folder / artifact.filename
+        size = path.stat().st_size
+        return replace(
+            step, size=size, artifact=Artifact(path.name, Origin.LOCAL, str(path), self.hashes[path.name], size)
+        )
+
+
+def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, offline: bool = False) -> list[str]:
+    """Returns the names of the files in it. Our kernels and node are not among them: they come with the app."""
+    if path.exists():
+        raise SageUpError(_("{file} is there already.").format(file=path), _("Choose another name."))
+    monitor.emit(Stage(_("Downloading")))
+    files = {one.filename: fetch(one, monitor, offline=offline) for one in filter(None, map(_download, plan.steps))}
+    monitor.emit(Stage(_("Writing the bundle")))
+    try:
+        manifest = {
+            "format": FORMAT,
+            "files": {name: sha256_of(file, monitor) for name, file in files.items()},
+            "parts": None if wishes.parts is None else sorted(wishes.parts),
+            "torch": wishes.torch,
+            "extras": sorted(wishes.extras),
+            "versions": dict(wishes.versions),
+            "listings": remembered_listings().to_plain(),
+        }
+        with tempfile.TemporaryDirectory(prefix=".sageup-", dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            # Wheels are compressed already.
+            with py7zr.SevenZipFile(draft, "w", filters=[{"id": py7zr.FILTER_COPY}]) as archive:
+                archive.writestr(json.dumps(manifest), _MANIFEST)
+                for done, (name, file) in enumerate(files.items(), 1):
+                    monitor.check_cancelled()
+                    archive.write(file.resolve(), name)
+                    monitor.emit(Progress(path.name, done, len(files)))
+            draft.rename(path)
+    except OSError as error:
+        what = _("{path} could not be written: {reason}.").format(path=path, reason=error.strerror)
+        raise SageUpError(what, _("Choose a folder that you may write to, on a drive with room.")) from error
+    return list(files)
+
+
+@contextlib.contextmanager
+def opened_bundle(path: Path, monitor: Monitor) -> Iterator[Bundle]:
+    """Unpacks it and checks every file, for the length of the block."""
+    if not path.is_file():
+        raise SageUpError(_("The file {file} does not exist.").format(file=path))
+    monitor.emit(Stage(_("Opening the bundle")))
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="bundle-", dir=cache_dir(), ignore_cleanup_errors=True) as scratch:
+        try:
+            bundle = _unpack(path, Path(scratch), monitor)
+        except SageUpError:
+            raise
+        except Exception as error:  # py7zr has no one error for a damaged archive
+            if isinstance(error, OSError) and error.filename:
+                raise explain(error) from error
+            what = _("{file} is damaged, or is not a SageUp bundle.").format(file=path.name)
+            raise SageUpError(what, _("Copy it again, or make a new one.")) from error
+        yield bundle
+
+
+def _unpack(path: Path, folder: Path, monitor: Monitor) -> Bundle:
+    with py7zr.SevenZipFile(path) as archive:
+        names = archive.getnames()
+        if _MANIFEST not in names or not all(_PLAIN_NAME.fullmatch(name) for name in names):
+            raise ValueError(names)
+        if any(member.is_symlink for member in archive.files):
+            raise ValueError("a link")
+        archive.extractall(folder)
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    if manifest["format"] != FORMAT:
+        raise SageUpError(_("This bundle was made by a newer SageUp."), _("Update SageUp on this PC."))
+    for name, sha256 in manifest["files"].items():
+        monitor.check_cancelled()
+        if name not in names or sha256_of(folder / name, monitor) != sha256:
+            raise ValueError(name)
+    parts = None if manifest["parts"] is None else frozenset(map(Part, manifest["parts"]))
+    wishes = Wishes(parts, TorchWish(manifest["torch"]), frozenset(manifest["extras"]), dict(manifest["versions"]))
+    return Bundle(folder, manifest["files"], wishes, Listings.from_plain(manifest["listings"]))
+
+
+def _download(step: Step) -> Artifact | None:
+    return step.artifact if step.artifact and step.artifact.origin is not Origin.BUNDLED else None

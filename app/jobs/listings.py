@@ -1,0 +1,138 @@
+"""Reads the publishers' listings, so that plans know of wheels that are newer than this app."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from packaging.version import Version
+
+from app.core.errors import SageUpError
+from app.core.events import Monitor, Notice, Stage
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.core.plan import Origin, Outcome
+from app.download.client import make_client
+from app.download.settings import load_settings
+from app.download.sources import index_urls
+from app.jobs.known import curated_index, curated_rules, listings_file, remembered_listings
+from app.jobs.plan import make_plan
+from app.jobs.publishers import Addresses, ListingFailed, Publishers
+from app.resolver import Wishes
+from app.resolver.builds import Pair, Torch
+from app.resolver.index import Listings
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.target import TURING, Target
+
+
+@contextlib.contextmanager
+def reach_publishers(monitor: Monitor, addresses: Addresses | None = None) -> Iterator[Publishers]:
+    if addresses is None:
+        addresses = Addresses(next(iter(index_urls(load_settings())), ""), curated_rules().torch_index)
+    with make_client() as client:
+        yield Publishers(client, addresses, monitor)
+
+
+def refresh_if_useful(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
+    """Call it before `make_plan` wherever the network may be used."""
+    if _could_help(machine, wishes):
+        refresh_listings(machine, wishes, monitor, addresses)
+
+
+def _could_help(machine: Machine, wishes: Wishes) -> bool:
+    """False where the plan is whole and every file of it has a checksum, so that asking would only cost time."""
+    target = Target.of(machine, curated_index())
+    if target.python.platform != "win_amd64" or target.card is None or target.card < TURING:
+        return False
+    try:
+        plan = make_plan(machine, wishes)
+    except SageUpError:
+        return True  # a version that was asked for may be newer than the index
+    artifacts = (step.artifact for step in plan.steps if step.artifact and step.name != "python-headers")
+    return (
+        target.torch_is_unknown
+        or plan.outcome in (Outcome.NEEDS_TORCH_CHANGE, Outcome.UNSUPPORTED)
+        or not wishes.extras <= machine.packages.keys() | {step.name for step in plan.steps}
+        or any(artifact.origin is not Origin.BUNDLED and not artifact.sha256 for artifact in artifacts)
+    )
+
+
+def refresh_listings(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
+    """Remembers what it reads for `make_plan`. A publisher that cannot be read is a warning, never a failure."""
+    monitor.emit(Stage(_("Looking for newer versions")))
+    target, packages = Target.of(machine, curated_index()), curated_rules().packages
+    names = [name for name in packages if name in {TRITON, SAGE, *wishes.extras, *wishes.versions}]
+    problems: list[str] = []
+
+    def read(readers: Iterable[Callable[[], Listings]]) -> None:
+        for reader in readers:
+            try:
+                _remember(reader())
+            except ListingFailed as problem:
+                problems.append(str(problem))
+
+    with reach_publishers(monitor, addresses) as publishers:
+        read(partial(_package, publishers, name) for name in names)
+        if target.torch and target.torch_is_unknown:
+            read([partial(_pairing, publishers, target.torch.minor)])
+        read(partial(_torch_sets, publishers, target, cuda) for cuda in _cudas_of_interest(machine, wishes))
+        read([partial(_sizes, publishers, machine, wishes)])
+    for problem in dict.fromkeys(problems):
+        text = _("{problem} The plan uses the versions that SageUp already knows.").format(problem=problem)
+        monitor.emit(Notice(text, "warning"))
+
+
+def _remember(listings: Listings) -> None:
+    path = listings_file()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_text(json.dumps((remembered_listings() | listings).to_plain()), "utf-8")
+        path.with_suffix(".new").replace(path)
+    except OSError as error:
+        raise ListingFailed(_("{path} could not be written.").format(path=path)) from error
+
+
+def _package(publishers: Publishers, name: str) -> Listings:
+    return Listings(tuple(publishers.wheels_of(name, curated_rules().packages[name])))
+
+
+def _pairing(publishers: Publishers, torch: Pair) -> Listings:
+    triton = publishers.triton_for(torch)
+    return Listings(triton_for_torch={torch: triton} if triton else {})
+
+
+def _cudas_of_interest(machine: Machine, wishes: Wishes) -> set[Pair]:
+    """The torch indexes to read: that of the version asked for, or of the change on offer."""
+    version = wishes.versions.get("torch")
+    with contextlib.suppress(SageUpError):
+        change = make_plan(machine, wishes).torch_change
+        version = version or (change.version if change else None)
+    torch = Torch.parse(version)
+    return {torch.cuda} if torch and torch.cuda else set()
+
+
+def _torch_sets(publishers: Publishers, target: Target, cuda: Pair) -> Listings:
+    listed = (wheel for name in ("torch", "torchvision", "torchaudio") for wheel in publishers.torch_wheels(name, cuda))
+    wheels = [wheel for wheel in listed if wheel.runs_on(target.python)]
+    rules = target.index.rules
+    known = max((Version(release.torch) for release in rules.torch_releases if cuda in release.cuda), default=None)
+    found = Listings(tuple(wheels))
+    for torch in wheels:
+        if torch.name != "torch" or (known and Version(torch.version.public) <= known):
+            continue
+        if release := publishers.release_of(torch, cuda, target.python, wheels):
+            found |= Listings(torch_releases=(release,))
+            if (minor := (torch.version.major, torch.version.minor)) not in rules.triton_for_torch:
+                found |= _pairing(publishers, minor)
+    return found
+
+
+def _sizes(publishers: Publishers, machine: Machine, wishes: Wishes) -> Listings:
+    try:
+        steps = make_plan(machine, wishes).steps
+    except SageUpError:
+        return Listings()
+    unsized = {step.artifact.filename for step in steps if step.artifact and not step.size}
+    wheels = (wheel for wheel in remembered_listings().wheels if wheel.filename in unsized)
+    return Listings(tuple(replace(wheel, size=publishers.size_of(wheel)) for wheel in wheels))

@@ -1,0 +1,85 @@
+"""Reads the publishers' listings into wheels. Whatever is not understood is skipped."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from app.core.plan import Artifact, Origin
+from app.resolver.builds import Pair, pair
+from app.resolver.wheels import Wheel
+
+
+def release_assets(releases: object) -> Iterator[Artifact]:
+    """From one page of GitHub's releases."""
+    for release in _objects(releases):
+        if release.get("draft") or release.get("prerelease"):
+            continue
+        for asset in _objects(release.get("assets")):
+            name, url, size = asset.get("name"), asset.get("browser_download_url"), asset.get("size")
+            if isinstance(name, str) and isinstance(url, str):
+                known_size = size if type(size) is int and size > 0 else None
+                yield Artifact(name, Origin.URL, url, _sha256("sha256:", asset.get("digest")), known_size)
+
+
+def release_wheels(releases: object) -> Iterator[Wheel]:
+    for asset in release_assets(releases):
+        if wheel := Wheel.parse(asset.filename, url=asset.location, sha256=asset.sha256, size=asset.size):
+            yield wheel
+
+
+def page_wheels(html: str, address: str) -> Iterator[Wheel]:
+    """From a project's page in a package index (PEP 503), less what was yanked."""
+    links = _Links()
+    with contextlib.suppress(AssertionError):  # how HTMLParser gives up on a broken declaration
+        links.feed(html)
+    for link in links.found:
+        try:
+            url, _hash, fragment = urljoin(address, link.get("href") or "").partition("#")
+            wheel = Wheel.parse(unquote(urlsplit(url).path.rpartition("/")[2]), url=url)
+            requires_python = str(SpecifierSet(link.get("data-requires-python") or ""))
+        except (ValueError, InvalidSpecifier):
+            continue
+        if wheel and "data-yanked" not in link:
+            yield replace(wheel, sha256=_sha256("sha256=", fragment), requires_python=requires_python or None)
+
+
+def requirement_on(name: str, metadata: str) -> SpecifierSet | None:
+    """What a wheel's METADATA asks of one package, on any platform."""
+    for line in re.findall(r"^Requires-Dist:(.*)$", metadata, re.MULTILINE):
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line.strip())
+            if requirement.name.lower() == name and "extra" not in str(requirement.marker):
+                return requirement.specifier
+    return None
+
+
+def triton_of(metadata: str) -> Pair | None:
+    """Linux torch names its Triton. Windows torch does not, and goes with the same one."""
+    pins = (each.version for each in requirement_on("triton", metadata) or () if each.operator in ("==", "~=", ">="))
+    return next(map(pair, pins), None)
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[dict[str, str | None]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a":
+            self.found.append(dict(attrs))
+
+
+def _objects(items: object) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _sha256(prefix: str, text: object) -> str | None:
+    match = re.fullmatch(prefix + "([0-9a-fA-F]{64})", text) if isinstance(text, str) else None
+    return match[1].lower() if match else None
