@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from app.changes.errors import BadFile
 from app.changes.tree import ancestors
@@ -21,6 +22,7 @@ MAX_LISTING_BYTES = 20 * 2**20
 """For the zip's directory, and for any member that is read whole."""
 _MAX_DEPTH = 64
 _CHUNK = 2**20
+_DAMAGE = (zipfile.BadZipFile, IsalError, struct.error, ValueError, OverflowError, NotImplementedError)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"|?*\\]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)", re.IGNORECASE)
@@ -100,8 +102,8 @@ class Archive:
     def _damage_refused(self) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, isal_zlib.error, struct.error, ValueError, OverflowError, NotImplementedError) as e:
-            raise self.refuse(_("It is damaged, incomplete or not the right kind of file.")) from e
+        except _DAMAGE as error:
+            raise self.refuse(_("It is damaged, incomplete or not the right kind of file.")) from error
 
     def _check_totals(self, entries: list[zipfile.ZipInfo]) -> None:
         if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES:

@@ -66,9 +66,8 @@ def _real(path: str | Path) -> Path:
 
 def _is_us(process: psutil.Process) -> bool:
     """A Windows venv starts Python through a launcher, which has our own arguments."""
-    return process.pid == os.getpid() or (
-        process.pid == os.getppid() and process.cmdline()[1:] == psutil.Process().cmdline()[1:]
-    )
+    us = psutil.Process()  # os.getppid() aborts under Wine
+    return process.pid == us.pid or (process.pid == us.ppid() and process.cmdline()[1:] == us.cmdline()[1:])
 
 
 def _runs(process: psutil.Process, prefix: Path | None, main: Path) -> bool:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from packaging.utils import canonicalize_name
-
 from app.changes.points import Site
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
 
@@ -15,6 +13,11 @@ _INFO = re.compile(r"(?P<name>[^~].*?)(-(?P<version>\d[^-]*)(-py.*)?)?\.(dist|eg
 """Leaves out the `~` folders of an interrupted pip, which are not packages."""
 _CODE = (".py", ".pyc", ".pyd", ".so", ".dll")
 _INTERPRETER = re.compile(r"python|activate|deactivate", re.IGNORECASE)
+
+
+def canonical_name(name: str) -> str:
+    """As packaging's, whose import would take a tenth of an undo's time."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,13 @@ class Installed:
         self._live, self._site = live, site
         self._folder = live.find(site.site_packages) or site.site_packages
         self.distributions = [
-            Distribution(canonicalize_name(match["name"]), match["version"], join(self._folder, name))
+            Distribution(canonical_name(match["name"]), match["version"], join(self._folder, name))
             for name in live.listing(self._folder)
             if (match := _INFO.fullmatch(name))
         ]
 
     def named(self, name: str) -> list[Distribution]:
-        return [one for one in self.distributions if one.name == canonicalize_name(name)]
+        return [one for one in self.distributions if one.name == canonical_name(name)]
 
     def listed_files(self, distribution: Distribution, text: str | None = None) -> set[str]:
         """The files that its RECORD names, as far as they exist and a package can own them."""

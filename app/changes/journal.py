@@ -99,7 +99,14 @@ def _move_all(root: Path, moves: Sequence[Move], monitor: Monitor) -> None:
 
 
 def _flush(root: Path, moves: Sequence[Move]) -> None:
-    disk.flush_folders(absolute(root, folder) for folder in sorted({parent(path) for move in moves for path in move}))
+    folders, renamed = {parent(path) for move in moves for path in move}, dict(moves)
+    # A folder that lost a file may itself have moved afterwards.
+    moved_on = {
+        renamed[above] + folder[len(above) :]
+        for folder in folders
+        for above in ({folder} | ancestors([folder])) & renamed.keys()
+    }
+    disk.flush_folders(absolute(root, folder) for folder in sorted(folders | moved_on))
 
 
 def _rename_journal(root: Path, old: str, new: str) -> None:

@@ -117,9 +117,9 @@ def _departures(live: Tree, inventory: Inventory, leaving: list[Footprint], stay
     others = live.find_all(path for one in staying for path in one.added)
     known = {*inventory.neighbours} | ancestors(files | others)
     newcomers = [one for one in installed.distributions if one.info not in known]
-    for one in newcomers:
-        if one.name in packages:  # pip has put another version in its place
-            files |= installed.listed_files(one) | {*live.files(one.info)}
+    successors = [one for one in newcomers if one.name in packages]  # pip has put another version in its place
+    by_pip = {file for one in successors for file in (*installed.listed_files(one), *live.files(one.info))}
+    files |= by_pip
     others |= installed.claimed([one for one in newcomers if one.name not in packages], files)
 
     shared = ancestors(others)
@@ -135,7 +135,8 @@ def _departures(live: Tree, inventory: Inventory, leaving: list[Footprint], stay
             files.update(path for path, _is_folder in live.walk(folder))
     files -= others
     files |= live.bytecode_of([*files, *(path for one in leaving for path in one.added if not live.find(path))])
-    return switch.departures(live, files, made.__contains__, also=made - shared)
+    may_go = made | {folder for folder in ancestors(by_pip) if not live.is_fixed(folder)}
+    return switch.departures(live, files, may_go.__contains__, also=made - shared)
 
 
 def _held(store: Tree, staying: list[Footprint]) -> set[str]:

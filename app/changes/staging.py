@@ -1,13 +1,15 @@
 """Writes new files into a mirror of the install, hashing and flushing them on the way."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from app.changes import disk
 from app.changes.points import Fingerprint
@@ -21,6 +23,7 @@ _THREADS = 6  # more than most PCs have free cores, as they spend much of their 
 _SPARE_BYTES = 16 * 2**20
 _CLUSTER_BYTES = 4096
 _PROGRESS_BYTES = 4 * 2**20
+_PIECE_BYTES = 6 * 2**20
 _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
@@ -43,6 +46,10 @@ def _read(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(2**20):
             yield chunk
+
+
+def _clash(target: str) -> SageUpError:
+    return SageUpError(_("This change brings a file and a folder that are both called {name}.").format(name=target))
 
 
 def check_space(folder: Path, needed: int) -> None:
@@ -80,6 +87,8 @@ class Staging:
         total = sum(file.size for file in files)
         check_space(self.folder, total + _CLUSTER_BYTES * len(files))
         by_place = {self._key(file.target): (self._prepare(file.target), file) for file in files}
+        for target in by_place.keys() & self._folders.keys():
+            raise _clash(target)
         queue = sorted(by_place.values(), key=lambda job: job[1].size)  # taken from the end: the largest first
         tally = _Tally(self._monitor, label, total)
         if total < _PROGRESS_BYTES and len(queue) < 4 * _THREADS:
@@ -105,6 +114,8 @@ class Staging:
         """Returns its first spelling: `Foo` and `foo` are one folder on Windows."""
         if self._key(folder) not in self._folders:
             spelt = f"{self._make_folder(parent(folder))}/{folder.rpartition('/')[2]}".removeprefix("/")
+            if self._key(folder) in self._files:
+                raise _clash(folder)
             (self.folder / spelt).mkdir()
             self._folders[self._key(folder)] = spelt
         return self._folders[self._key(folder)]
@@ -125,17 +136,46 @@ class Staging:
         self._monitor.check_cancelled()
         digest, path = hashlib.sha256(), self.folder / place
         with os.fdopen(os.open(path, _OPEN_FLAGS, 0o777 if file.executable else 0o666), "wb") as output:
-            for chunk in file.chunks():
-                if tally.stopped:
-                    return
-                digest.update(chunk)
-                output.write(chunk)
-                tally.add(len(chunk))
+            with _write_behind(output, file.size) as write:
+                for chunk in file.chunks():
+                    if tally.stopped:
+                        return
+                    digest.update(chunk)
+                    write(chunk)
+                    tally.add(len(chunk))
             file.check(digest.hexdigest())
             output.flush()
             os.fsync(output.fileno())
         status = path.stat()
         self._files[self._key(place)] = place, Fingerprint(digest.hexdigest(), status.st_size, status.st_mtime_ns)
+
+
+@contextlib.contextmanager
+def _write_behind(output: BinaryIO, size: int) -> Iterator[Callable[[bytes], object]]:
+    """A large file is written and flushed on a second thread while its next piece is unpacked."""
+    if size < 2 * _PIECE_BYTES:
+        yield output.write
+        return
+    piece: list[bytes] = []
+    busy: list[Future[None]] = []
+
+    def store(chunks: list[bytes]) -> None:
+        output.writelines(chunks)
+        os.fsync(output.fileno())
+
+    def write(chunk: bytes) -> None:
+        piece.append(chunk)
+        if sum(map(len, piece)) >= _PIECE_BYTES:
+            if busy:
+                busy.pop().result()
+            busy.append(writer.submit(store, piece.copy()))
+            piece.clear()
+
+    with ThreadPoolExecutor(1) as writer:
+        yield write
+        if busy:
+            busy.pop().result()
+    output.writelines(piece)
 
 
 class _Tally:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from app.changes import disk, holders, journal, points, switch
 from app.changes.errors import file_vanished
 from app.changes.headers import header_files
-from app.changes.installed import Installed
+from app.changes.installed import Installed, canonical_name
 from app.changes.points import Change, Footprint, Inventory, RestorePoint
 from app.changes.sites import ignores_case, inside, live_tree, mirror_tree, site_of
 from app.changes.staging import NewFile, Staging
@@ -68,7 +66,7 @@ class Transaction:
         return {install.path(target): self._staging.path(target) for target in added}
 
     def remove_package(self, change: Change) -> None:
-        self._entries.append(_Entry(change, package=canonicalize_name(change.name)))
+        self._entries.append(_Entry(change, package=canonical_name(change.name)))
 
     def add_headers(self, change: Change, archive: Path) -> None:
         self._entries.append(_Entry(change, self._stage(change, header_files(archive, self._site))))
