@@ -1,0 +1,87 @@
+"""Every attention backend behind one signature, for the probes and the router."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .api import attention
+from .card import card
+from .errors import UnsupportedCall
+from .variants import WGMMA_ARCH, WGMMA_HEAD_DIMS
+
+Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, "torch.Tensor | None", "float | None"], torch.Tensor]
+"""(q, k, v, mask, scale), with tensors and result as (batch, heads, length, dim). Raises for a call it cannot serve."""
+
+
+class Unavailable(Exception):
+    """The backend is absent, or is not made for this card. Its install is not at fault."""
+
+
+def load(name: str) -> Attend:
+    return _LOADERS[name]()
+
+
+def _sdpa(*kernels: SDPBackend) -> Attend:
+    ordered = {"set_priority": True} if "set_priority" in inspect.signature(sdpa_kernel).parameters else {}
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> Any:
+        with sdpa_kernel(list(kernels), **ordered):
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, attn_mask=mask, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
+            )
+
+    return attend
+
+
+def _kitchen() -> Attend:
+    try:
+        import comfy_kitchen
+    except ModuleNotFoundError as error:
+        raise Unavailable("comfy-kitchen is not installed.") from error
+    if not getattr(comfy_kitchen, "int8_attention_is_available", bool)():
+        raise Unavailable("This comfy-kitchen has no INT8 attention for this card.")
+    return lambda q, k, v, mask, scale: comfy_kitchen.int8_attention(q, k, v, scale=scale, attn_mask=mask)
+
+
+def _sage() -> Attend:
+    from sageattention import sageattn
+
+    # The mask is handed on so that the probes can see whether this build honours it.
+    return lambda q, k, v, mask, scale: sageattn(q, k, v, tensor_layout="HND", sm_scale=scale, attn_mask=mask)
+
+
+def _own_mma() -> Attend:
+    try:
+        card(torch.cuda.current_device())
+    except UnsupportedCall as error:
+        raise Unavailable(str(error)) from error
+    return lambda q, k, v, mask, scale: attention(q, k, v, mask=mask, scale=scale, family="mma")
+
+
+def _own_wgmma() -> Attend:
+    if torch.cuda.get_device_capability() != divmod(WGMMA_ARCH, 10):
+        raise Unavailable("It is made for H100 and H200 cards.")
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> Any:
+        if q.shape[3] not in WGMMA_HEAD_DIMS:  # or the other family would be measured under this name
+            raise UnsupportedCall(f"The wgmma family has no head dim {q.shape[3]}.")
+        return attention(q, k, v, mask=mask, scale=scale, family="wgmma")
+
+    return attend
+
+
+_FLASH, _CUDNN, _EFFICIENT = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
+_LOADERS: dict[str, Callable[[], Attend]] = {
+    "pytorch": partial(_sdpa, _FLASH, _CUDNN, _EFFICIENT, SDPBackend.MATH),  # in ComfyUI's order
+    "sdpa-flash": partial(_sdpa, _FLASH),
+    "sdpa-cudnn": partial(_sdpa, _CUDNN),
+    "sdpa-efficient": partial(_sdpa, _EFFICIENT),
+    "comfy-kitchen": _kitchen,
+    "sageattention": _sage,
+    "sageup-mma": _own_mma,
+    "sageup-wgmma": _own_wgmma,
+}

@@ -1,0 +1,220 @@
+// Attention on Hopper's wgmma. A block stays on its multiprocessor and takes one piece of work after another.
+// One producer thread streams tiles through a ring by bulk copies. Each consumer warpgroup owns 64 queries;
+// they run out of step, so that one's softmax overlaps another's matrix work.
+
+constexpr int CONSUMERS = WARPS / 4, BLOCK_ROWS = CONSUMERS * 64;
+constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 160, PRODUCER_REGISTERS = CONSUMERS == 2 ? 24 : 32;
+static_assert(KEYS == 128 && (HEAD_DIM == 64 || HEAD_DIM == 128) && ROW_MASK == NONE && !CAUSAL);
+
+struct Barrier {
+  unsigned long long state;
+  INLINE void init(int count) { asm volatile("mbarrier.init.shared.b64 [%0],%1;" ::"r"(shared_address(this)), "r"(count)); }
+  INLINE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _,[%0];" ::"r"(shared_address(this)) : "memory"); }
+  INLINE void wait(u32 parity) {
+    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done,[%0],%1; @!done bra again;}"
+                 ::"r"(shared_address(this)), "r"(parity) : "memory");
+  }
+};
+
+struct Shared {
+  Tile tiles[STAGES];
+  u32 q[CONSUMERS][QK_STEPS][8][2][32];
+  Barrier full[STAGES], empty[STAGES];
+};
+
+struct RingPosition {
+  u32 stage = 0, parity = 0;
+  INLINE void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+// An operand of unswizzled blocks: 128 bytes to the next along the depth, `group_bytes` to the next 8 rows.
+INLINE unsigned long long describe(u32 address, int group_bytes) {
+  return (unsigned long long)(group_bytes / 16) << 32 | address / 16 + (128 / 16 << 16);
+}
+
+#define GROUP(K, d, n) K(d[n][0]), K(d[n][1]), K(d[n][2]), K(d[n][3])
+#define GROUPS_8(K, d, n) GROUP(K, d, n), GROUP(K, d, n + 1), GROUP(K, d, n + 2), GROUP(K, d, n + 3), \
+                          GROUP(K, d, n + 4), GROUP(K, d, n + 5), GROUP(K, d, n + 6), GROUP(K, d, n + 7)
+#define FIRST_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NEXT_32 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SCORE_STEP(K, ADD)                                                                                     \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" FIRST_32 "," NEXT_32 "},%64,%65," ADD ";" \
+               : GROUPS_8(K, s, 0), GROUPS_8(K, s, 8) : "l"(a), "l"(b))
+#define VALUE_STEP(K, ADD)                                                                                     \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.s32.u8.u8 {" FIRST_32 "},{%32,%33,%34,%35},%36," ADD ";" \
+               : GROUPS_8(K, product, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+
+typedef int Product[8][4];  // 64 channels of P·V
+constexpr int PRODUCTS = HEAD_DIM / 64;
+
+INLINE void begin_matrix_work() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_matrix_work() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until at most PENDING batches are left, and keeps the compiler from reading `result` any sooner.
+template <int PENDING, int N> INLINE void await(int (&result)[N][4]) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+  UNROLL for (int n = 0; n < N; n++) asm volatile("" : GROUP("+r", result, n)::"memory");
+}
+
+INLINE void start_scores(Scores& s, u32 queries, const Tile& tile) {
+  UNROLL for (int step = 0; step < QK_STEPS; step++) {
+    const auto a = describe(queries, 256) + step * 64 * 2, b = describe(shared_address(tile.k), 256) + step * KEYS * 2;
+    if (step == 0) SCORE_STEP("=r", "0");
+    else SCORE_STEP("+r", "1");
+  }
+  commit_matrix_work();
+}
+
+INLINE void start_product(Product& product, const Probabilities& p, const Tile& tile, int part) {
+  UNROLL for (int step = 0; step < PV_STEPS; step++) {
+    const u32* a = p.bytes[step];
+    const auto b = describe(shared_address(tile.v), PV_STEPS * 256) + (part * 8 * PV_STEPS + step) * 16;
+    if (step == 0) VALUE_STEP("=r", "0");
+    else VALUE_STEP("+r", "1");
+  }
+  commit_matrix_work();
+}
+
+INLINE int work_count(const Call& call) { return (call.q_len + BLOCK_ROWS - 1) / BLOCK_ROWS * call.group() * call.slabs; }
+
+INLINE void produce(const Call& call, Shared& shared) {
+  RingPosition ring;
+  for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
+    const Tile* tile = Work(call, index, BLOCK_ROWS).tiles;
+    _Pragma("unroll 1") for (int left = call.tile_count(); left > 0; left--, tile++, ring.advance()) {
+      shared.empty[ring.stage].wait(ring.parity ^ 1);
+      const u32 full = shared_address(&shared.full[ring.stage]);
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _,[%0],%1;" ::"r"(full), "n"(sizeof(Tile)) : "memory");
+      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];"
+                   ::"r"(shared_address(&shared.tiles[ring.stage])), "l"(tile), "n"(sizeof(Tile)), "r"(full) : "memory");
+    }
+  }
+}
+
+struct Consumer {
+  const Call& call;
+  Shared& shared;
+  const int id;
+  RingPosition ring;
+
+  INLINE void meet() const { asm volatile("bar.sync %0,128;" ::"r"(id + 1) : "memory"); }
+
+  INLINE const Tile& next_tile() {
+    shared.full[ring.stage].wait(ring.parity);
+    return shared.tiles[ring.stage];
+  }
+
+  INLINE void release(u32 stage) {
+    __syncwarp();
+    if (lane_id() == 0) shared.empty[stage].arrive();
+  }
+
+  INLINE void softmax(RowTile& rows, const Scores& s, const Tile& tile, bool biased, Probabilities& p, const Work& work) {
+    if (biased) rows.biased_softmax<ConvertedScores>(s, tile, p, call, work, 0, 0);
+    else rows.softmax<ConvertedScores>(s, tile, p);
+    rows.weigh(p);
+  }
+
+  static INLINE void add(RowTile& rows, const Product& product, int part, const Probabilities& p) {
+    UNROLL for (int n = 0; n < 8; n++) rows.add(8 * part + n, product[n], p);
+  }
+
+  // One thing at a time, in few enough registers for three consumers.
+  INLINE void run_in_turn(RowTile& rows, const Work& work, u32 queries) {
+    for (int left = call.tile_count(); left > 0; left--, ring.advance()) {
+      const Tile& tile = next_tile();
+      Scores s;
+      Probabilities p;
+      begin_matrix_work();
+      start_scores(s, queries, tile);
+      const bool biased = tile.scales[0][0].biased;
+      await<0>(s);
+      softmax(rows, s, tile, biased, p, work);
+      UNROLL for (int part = 0; part < PRODUCTS; part++) {
+        Product product;
+        begin_matrix_work();
+        start_product(product, p, tile, part);
+        await<0>(product);
+        if (part == PRODUCTS - 1) release(ring.stage);
+        add(rows, product, part, p);
+      }
+    }
+  }
+
+  // A tile's P·V is issued together with the next tile's Q·K, and added up while that runs.
+  INLINE void run_overlapped(RowTile& rows, const Work& work, u32 queries) {
+    Scores s;
+    Probabilities p;
+    Product products[PRODUCTS];
+    const Tile* tile = &next_tile();
+    begin_matrix_work();
+    start_scores(s, queries, *tile);
+    bool biased = tile->scales[0][0].biased;
+    await<0>(s);
+    for (int left = call.tile_count();;) {
+      softmax(rows, s, *tile, biased, p, work);
+      if (--left == 0) break;
+      const u32 stage = ring.stage;
+      ring.advance();
+      const Tile& next = next_tile();
+      begin_matrix_work();
+      UNROLL for (int part = 0; part < PRODUCTS; part++) start_product(products[part], p, *tile, part);
+      start_scores(s, queries, next);
+      biased = next.scales[0][0].biased;
+      await<PRODUCTS>(products[0]);
+      add(rows, products[0], 0, p);
+      if (PRODUCTS == 2) {
+        await<1>(products[PRODUCTS - 1]);
+        add(rows, products[PRODUCTS - 1], 1, p);
+      }
+      release(stage);
+      await<0>(s);
+      tile = &next;
+    }
+    begin_matrix_work();
+    UNROLL for (int part = 0; part < PRODUCTS; part++) start_product(products[part], p, *tile, part);
+    UNROLL for (int part = 0; part < PRODUCTS; part++) {
+      await<0>(products[part]);
+      add(rows, products[part], part, p);
+    }
+    release(ring.stage);
+    ring.advance();
+  }
+
+  INLINE void run() {
+    const int warp = threadIdx.x / 32 % 4;
+    for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
+      const Work work(call, index, BLOCK_ROWS);
+      const int row = work.first_row + id * 64 + warp * 16;
+      RowTile rows;
+      meet();  // the last piece of work has finished with the queries
+      rows.load_queries(call, work, row, shared.q[id], 2 * warp);
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      meet();
+      if (OVERLAP) run_overlapped(rows, work, shared_address(shared.q[id]));
+      else run_in_turn(rows, work, shared_address(shared.q[id]));
+      rows.store(call, work, row);
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * 128, 1) attend(const __grid_constant__ Call call) {
+  extern __shared__ __align__(128) char shared_bytes[];
+  Shared& shared = *(Shared*)shared_bytes;
+  if (threadIdx.x < STAGES) {
+    shared.full[threadIdx.x].init(1);
+    shared.empty[threadIdx.x].init(WARPS);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+  __syncthreads();
+  const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);  // tells the compiler that it is uniform
+  if (warpgroup == CONSUMERS) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
+    if (threadIdx.x % 128 == 0) produce(call, shared);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
+    Consumer{call, shared, warpgroup}.run();
+  }
+}

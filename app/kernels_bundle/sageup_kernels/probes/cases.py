@@ -1,0 +1,118 @@
+"""Inputs that attention backends are known to get wrong, and the reference that they are held to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+Shape = tuple[int, int, int, int, int]
+"""Batch, heads, queries, keys and head dim."""
+
+_REFERENCE_SCORES = 1 << 24  # at a time, to spare a small card's memory
+
+
+class Inputs(NamedTuple):
+    """As (batch, heads, length, dim)."""
+
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    mask: torch.Tensor | None = None
+
+
+def _channel_outliers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    q[..., ::32] *= 2.5
+    k[..., ::32] = k[..., ::32] * 6 + 10
+
+
+def _token_outliers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    k[:, :, ::97] *= 4
+    v[:, :, ::89] *= 10
+
+
+_ALTERATIONS: dict[str, Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]] = {
+    "peaked": lambda q, k, v: q.mul_(3),
+    "channel-outliers": _channel_outliers,
+    "token-outliers": _token_outliers,
+    "huge-values": lambda q, k, v: v.mul_(1e5),
+    "offset-values": lambda q, k, v: v.add_(30),
+    "zero-channels": lambda q, k, v: v[..., ::4].zero_(),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shape: Shape
+    dtype: str = "bfloat16"
+    pattern: str = "normal"
+    """Standard normal data, an alteration of it, "key-mask", "row-mask" or "one-tensor"."""
+
+    def inputs(self, device: str = "cuda", seed: int = 0) -> Inputs:
+        """In memory they are (batch, length, heads, dim), as ComfyUI hands them over."""
+        batch, heads, q_len, kv_len, dim = self.shape
+        generator = torch.Generator(device).manual_seed(seed)
+
+        def normal(length: int, heads: int) -> torch.Tensor:
+            size, dtype = (batch, length, heads, dim), getattr(torch, self.dtype)
+            return torch.randn(size, generator=generator, device=device, dtype=dtype).transpose(1, 2)
+
+        if self.pattern == "one-tensor":
+            return Inputs(*normal(q_len, 3 * heads).chunk(3, dim=1))
+        q, k, v = normal(q_len, heads), normal(kv_len, heads), normal(kv_len, heads)
+        if self.pattern in ("key-mask", "row-mask"):
+            rows = q_len if self.pattern == "row-mask" else 1
+            return Inputs(q, k, v, torch.rand(batch, 1, rows, kv_len, generator=generator, device=device) >= 0.25)
+        if self.pattern != "normal":
+            _ALTERATIONS[self.pattern](q, k, v)
+        return Inputs(q, k, v)
+
+
+_PATTERN_SHAPE = (1, 4, 1000, 4100, 128)
+PATTERNS = (
+    Case("normal", _PATTERN_SHAPE),
+    Case("long", (1, 4, 1000, 32760, 128)),
+    *(Case(pattern, _PATTERN_SHAPE, pattern=pattern) for pattern in (*_ALTERATIONS, "key-mask")),
+)
+REPORTED = (
+    Case("fp16", (1, 8, 1024, 1024, 64), "float16"),
+    Case("bf16", (1, 24, 4096, 4096, 128)),
+    Case("7350-keys", (1, 4, 7350, 7350, 128)),
+    Case("9216-on-7350", (1, 4, 9216, 7350, 128)),
+    Case("one-tensor", (1, 8, 1024, 1024, 128), pattern="one-tensor"),
+    Case("batch-2", (2, 8, 1024, 1024, 128)),
+)
+"""Shapes and layouts from users' reports."""
+SHORT = tuple(Case(f"length-{length}", (1, 8, length, length, 128), "float16") for length in (1, 63, 65, 77))
+
+
+def reference(
+    inputs: Inputs, scale: float | None = None, *, causal: bool = False, dtype: torch.dtype = torch.float32
+) -> torch.Tensor:
+    """Attention written out in full, so that it shares no code with any backend. A row that sees no key is zero."""
+    q, k, v, mask = inputs
+    group = q.shape[1] // k.shape[1]
+    k, v = (x.to(dtype).repeat_interleave(group, dim=1) for x in (k, v))
+    batch, heads, q_len, dim = q.shape
+    kv_len = k.shape[2]
+    step = max(1, _REFERENCE_SCORES // (batch * heads * kv_len))
+    parts = []
+    for first in range(0, q_len, step):
+        scores = q[:, :, first : first + step].to(dtype) @ k.transpose(2, 3) * (dim**-0.5 if scale is None else scale)
+        if mask is not None:
+            rows = mask.expand(batch, heads, q_len, kv_len)[:, :, first : first + step]
+            scores = scores.masked_fill(~rows, -torch.inf) if rows.dtype == torch.bool else scores + rows
+        if causal:
+            later = torch.ones(scores.shape[2:], dtype=torch.bool, device=q.device).triu(first + 1)
+            scores = scores.masked_fill(later, -torch.inf)
+        blind = scores.amax(3, keepdim=True) == -torch.inf
+        parts.append(scores.softmax(3).masked_fill(blind, 0) @ v)
+    return torch.cat(parts, dim=2)
+
+
+def relative_error(result: torch.Tensor, exact: torch.Tensor) -> float:
+    """Infinite for a result that is not finite or has the wrong shape, so that no limit lets it pass."""
+    if result.shape != exact.shape or not result.isfinite().all():
+        return float("inf")
+    return float((result.double() - exact).norm() / exact.double().norm().clamp_min(1e-300))
