@@ -29,6 +29,7 @@ def measure(*command):
     """Seconds, and peak memory in MB."""
     # An installed program has its bytecode; so must a checkout.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    os.sync()  # or an arm that flushes would pay for what an earlier one left unwritten
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
     _pid, status, usage = os.wait4(process.pid, 0)

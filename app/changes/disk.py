@@ -2,14 +2,17 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 RETRY_DELAYS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)
+_THREADS = 8
 _JUNCTION_TAG = 0xA0000003
 
 
@@ -72,18 +75,35 @@ def write_atomically(path: Path, content: bytes, draft: Path) -> None:
 
 def flush_folders(folders: Iterable[Path]) -> None:
     """Makes the names in these folders durable, where the file system offers that."""
-    for folder in dict.fromkeys(folders):
-        try:
-            descriptor = _open_folder(folder)
-        except OSError:
-            continue  # it has moved since, or this drive does not open folders
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno in (errno.EIO, errno.ENOSPC):
-                raise
-        finally:
-            os.close(descriptor)
+    _for_each(_flush_folder, list(dict.fromkeys(folders)))
+
+
+def _for_each(operation: Callable[[Path], None], paths: list[Path]) -> None:
+    """Flushing and deleting are mostly waiting for the disk, so many are done side by side."""
+
+    def work_through(share: list[Path]) -> None:
+        for path in share:
+            operation(path)
+
+    if len(paths) < 4 * _THREADS:
+        work_through(paths)
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(work_through, (paths[start::_THREADS] for start in range(_THREADS))))
+
+
+def _flush_folder(folder: Path) -> None:
+    try:
+        descriptor = _open_folder(folder)
+    except OSError:
+        return  # it has moved since, or this drive does not open folders
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _open_folder(folder: Path) -> int:
@@ -103,14 +123,16 @@ def delete(path: Path) -> None:
     """Deletes a file or a whole folder, read-only or not, without following links."""
     if not exists(path):
         return
-    if not is_real_folder(path):
-        patiently(lambda: _unlink(path))
-        return
-    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-        path.chmod(stat.S_IRWXU)
-    for child in list(path.iterdir()):
-        delete(child)
-    patiently(path.rmdir)
+    files, folders = ([], [path]) if is_real_folder(path) else ([path], [])
+    for folder in folders:  # grows on the way
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            folder.chmod(stat.S_IRWXU)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                (folders if is_real_folder(entry) else files).append(folder / entry.name)
+    _for_each(lambda file: patiently(lambda: _unlink(file)), files)
+    for _depth, level in itertools.groupby(reversed(folders), key=lambda folder: len(folder.parts)):
+        _for_each(lambda folder: patiently(folder.rmdir), list(level))
 
 
 def _unlink(path: Path) -> None:

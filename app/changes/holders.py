@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -87,6 +88,8 @@ def _runs(process: psutil.Process, prefix: Path | None, main: Path) -> bool:
 def _has_loaded(process: psutil.Process, folder: Path) -> bool:
     start = os.path.normcase(folder) + os.sep
     with contextlib.suppress(*_UNREADABLE, AttributeError):
+        if sys.platform == "linux":  # psutil also has the kernel count every page, which takes far longer
+            return os.fsencode(f" {start}") in Path(f"/proc/{process.pid}/maps").read_bytes()
         return any(os.path.normcase(region.path).startswith(start) for region in process.memory_maps())
     return False
 

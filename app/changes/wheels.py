@@ -35,8 +35,8 @@ class Wheel:
         except (InvalidWheelFilename, InvalidVersion):
             raise BadFile(path.name, _("Its name is not that of a wheel. Was it renamed?")) from None
         self.archive = Archive(path, ignore_case=ignore_case)
-        self.top_level = {name.partition("/")[0] for name in self.archive.members}
-        infos = [name for name in self.top_level if name.lower().endswith(".dist-info")]
+        tops = {name.partition("/")[0] for name in self.archive.members}
+        infos = [name for name in tops if name.lower().endswith(".dist-info")]
         if len(infos) != 1:
             raise self.archive.refuse(_("It does not describe exactly one package."))
         self.info = infos[0]
@@ -48,9 +48,6 @@ class Wheel:
         if names != {self.name} or not _same_release(self.version, version):
             raise self.archive.refuse(_("It holds another package or version than its name says."))
         self._hashes = self._read_record()
-
-    def requirements(self) -> list[str]:
-        return self._headers("METADATA", "Requires-Dist")
 
     def new_files(self, site: Site, python: Path) -> list[NewFile]:
         """Everything but RECORD."""
@@ -68,12 +65,10 @@ class Wheel:
         rows.writerow((f"{self.info}/RECORD", "", ""))
         return NewFile.of(join(site.site_packages, f"{self.info}/RECORD"), text.getvalue().encode())
 
-    def _headers(self, file: str, field: str) -> list[str]:
-        head = re.split(r"\r?\n\r?\n", self.archive.read_text(f"{self.info}/{file}"), maxsplit=1)[0]
-        return [value.strip() for value in re.findall(rf"^{field}:(.*)$", head, re.MULTILINE | re.IGNORECASE)]
-
     def _header(self, file: str, field: str) -> str:
-        return next(iter(self._headers(file, field)), "")
+        head = re.split(r"\r?\n\r?\n", self.archive.read_text(f"{self.info}/{file}"), maxsplit=1)[0]
+        match = re.search(rf"^{field}:(.*)$", head, re.MULTILINE | re.IGNORECASE)
+        return match[1].strip() if match else ""
 
     def _read_record(self) -> dict[str, tuple[str, str]]:
         unhashed = {f"{self.info}/{name}" for name in _UNHASHED}

@@ -2,6 +2,7 @@ import base64
 import hashlib
 import logging
 import random
+import socket
 import ssl
 import threading
 import time
@@ -115,6 +116,14 @@ def test_faults_that_are_told_and_cache_nothing(script, message):
 def test_a_server_that_hangs_up():
     with serve(FILES, *[lambda request: None] * 3) as server, pytest.raises(SageUpError, match="broke off"):
         get(server)
+
+
+def test_no_network():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        wanted = Artifact("a.whl", Origin.URL, f"http://127.0.0.1:{deaf.getsockname()[1]}/a.whl")
+        with pytest.raises(SageUpError, match="could not be reached"):
+            fetch(wanted, Monitor())
 
 
 def test_a_damaged_cache_is_fetched_again():
