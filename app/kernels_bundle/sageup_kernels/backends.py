@@ -16,6 +16,9 @@ from .variants import WGMMA_ARCH, WGMMA_HEAD_DIMS
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, "torch.Tensor | None", "float | None"], torch.Tensor]
 """(q, k, v, mask, scale), with tensors and result as (batch, heads, length, dim). Raises for a call it cannot serve."""
 
+EXACT = frozenset({"pytorch", "sdpa-flash", "sdpa-cudnn", "sdpa-efficient"})
+"""The backends that do not quantise."""
+
 
 class Unavailable(Exception):
     """The backend is absent, or is not made for this card. Its install is not at fault."""

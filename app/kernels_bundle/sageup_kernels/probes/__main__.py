@@ -1,0 +1,40 @@
+"""Runs one probe: python -m sageup_kernels.probes REQUEST_FILE RECORDS_FILE
+
+Each finding is appended as a line of JSON at once, so that all before a crash is kept.
+"""
+
+import faulthandler
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..fingerprint import fingerprint
+from .backend import Record, probe_backend
+
+
+def _records(request: dict[str, Any]) -> Iterator[Record]:
+    yield {"type": "machine", "fingerprint": fingerprint()}
+    if torch.cuda.is_available() and torch.version.cuda is not None:
+        if request["probe"] == "triton":
+            from .triton_kernel import probe_triton
+
+            yield probe_triton()
+        else:
+            yield from probe_backend(request["probe"], request["models"])
+    yield {"type": "done"}
+
+
+def main(request_file: str, records_file: str) -> None:
+    faulthandler.enable()
+    request = json.loads(Path(request_file).read_text(encoding="utf-8"))
+    with Path(records_file).open("a", encoding="utf-8") as out, torch.inference_mode():
+        for record in _records(request):
+            print(json.dumps(record), file=out, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,88 @@
+"""Turns what the probes recorded into verdicts, races and the router's profile."""
+
+import json
+from collections.abc import Mapping
+
+from app.core.i18n import _
+from app.core.report import BackendResult, Check, Race, Verdict
+from app.verify.backends import BASELINE, Backend
+from app.verify.probe import Probed, Record
+
+PROFILE_FILE = "profile.json"
+PROFILE_FORMAT = 1
+_CLEAR_WIN = 0.97  # a smaller gain over PyTorch is within the timing's noise
+
+
+def judge(backend: Backend, probed: Probed) -> BackendResult:
+    records = probed.of_type("check")
+    checks = tuple(map(_check, records))
+    failed = [check for check in checks if not check.passed]
+    failed_plain = [_check(record) for record in records if record["plain"] and not record["passed"]]
+    if unavailable := probed.of_type("unavailable"):
+        verdict, detail = Verdict.UNAVAILABLE, unavailable[0]["reason"]
+    elif probed.of_type("out-of-memory"):
+        verdict, detail = Verdict.UNAVAILABLE, _("The graphics card had too little free memory for the test.")
+    elif failed_plain:
+        verdict, detail = Verdict.FAILED, f"{failed_plain[0].name}: {failed_plain[0].detail}"
+    elif probed.fault or not checks:
+        verdict, detail = Verdict.FAILED, probed.fault or _("It found no graphics card.")
+    elif failed:
+        names = ", ".join(check.name for check in failed)
+        verdict, detail = Verdict.LIMITED, _("Right on ordinary data, but not on: {cases}.").format(cases=names)
+    else:
+        verdict, detail = Verdict.PASSED, ""
+    return BackendResult(backend.name, backend.label, verdict, detail, checks)
+
+
+def judge_triton(probed: Probed) -> Check:
+    checks = probed.of_type("check")
+    return _check(checks[0]) if checks else Check("triton", False, detail=probed.fault or "")
+
+
+def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
+    """`usable` holds the backends that proved right, by name."""
+    times: dict[str, dict[str, float]] = {}
+    shapes = {}
+    for name, probed in usable.items():
+        for record in probed.of_type("time"):
+            if record["model"]:
+                times.setdefault(record["model"], {})[name] = record["ms"]
+                shapes[record["model"]] = tuple(record["shape"])
+    found = []
+    for model, ms in times.items():
+        if (before := ms.get(BASELINE.name)) is not None:
+            fastest = min(ms, key=ms.__getitem__)
+            winner = fastest if ms[fastest] < _CLEAR_WIN * before else BASELINE.name
+            found.append(Race(model, shapes[model], before, ms[winner], winner, ms))
+    return tuple(sorted(found, key=lambda race: race.before_ms))
+
+
+def profile(fingerprint: Mapping[str, str | None], usable: Mapping[str, Probed]) -> bytes:
+    """A backend has timings only for the kinds of call that it got right."""
+    backends = {
+        name: {
+            "failed_checks": [record["name"] for record in probed.of_type("check") if not record["passed"]],
+            "kinds": [
+                {key: record[key] for key in ("head_dim", "dtype", "masked", "error")}
+                for record in probed.of_type("kind")
+                if record["passed"]
+            ],
+            "timings": [
+                {key: record[key] for key in ("shape", "dtype", "masked", "ms")} for record in probed.of_type("time")
+            ],
+        }
+        for name, probed in usable.items()
+    }
+    return json.dumps({"format": PROFILE_FORMAT, "fingerprint": fingerprint, "backends": backends}).encode()
+
+
+def _check(record: Record) -> Check:
+    if record["passed"]:
+        detail = ""
+    elif record["raised"]:
+        detail = record["raised"]
+    elif record["error"] is None:
+        detail = _("The result was not a number, which gives black images.")
+    else:
+        detail = _("The result was off by {error:.0%}.").format(error=record["error"])
+    return Check(record["name"], record["passed"], record["error"], detail)

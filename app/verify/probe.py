@@ -1,0 +1,83 @@
+"""Runs one probe in the user's Python, where a crash or a hang is just another result."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.core.children import Finished, run_child
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.core.machine import Layout
+from app.core.resources import cache_dir, resource_path
+from app.kernels_bundle.packing import BUNDLE_DIR
+
+Record = dict[str, Any]
+
+TIME_LIMIT_SECONDS = 600
+# An embedded Python ignores PYTHONPATH, so the app's copy of the probes is put on the path by hand.
+_START = """
+import runpy, sys
+if folder := sys.argv.pop(1):
+    sys.path.insert(0, folder)
+runpy.run_module("sageup_kernels.probes", run_name="__main__")
+"""
+
+
+@dataclass(frozen=True)
+class Probed:
+    records: tuple[Record, ...]
+    finished: Finished
+
+    def of_type(self, wanted: str) -> list[Record]:
+        return [record for record in self.records if record["type"] == wanted]
+
+    @property
+    def fingerprint(self) -> dict[str, str | None]:
+        """Empty if torch could not be imported."""
+        return next((record["fingerprint"] for record in self.of_type("machine")), {})
+
+    @property
+    def fault(self) -> str | None:
+        """Why the probe did not reach its end."""
+        if self.of_type("done"):
+            return None
+        if self.finished.exit_code is None:
+            return _("It did not finish within the time limit.")
+        return _("It stopped with exit code {code}: {message}").format(
+            code=self.finished.exit_code, message=last_error(self.finished.output)
+        )
+
+
+def last_error(output: str) -> str:
+    """The line that says what went wrong, without the traceback around it."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    fatal = [line for line in lines if line.startswith(("Fatal Python error", "Windows fatal exception"))]
+    return (fatal or [line for line in lines if not line[0].isspace()] or [""])[-1][:500]
+
+
+def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bool = False) -> Probed:
+    """With `installed_copy`, the probe comes from the user's own `sageup_kernels`, and so proves that one."""
+    shapes = json.loads(resource_path("model_shapes.json").read_text(encoding="utf-8"))["shapes"]
+    with tempfile.TemporaryDirectory(prefix="sageup-probe-", ignore_cleanup_errors=True) as folder:
+        request, records = Path(folder, "request.json"), Path(folder, "records.jsonl")
+        request.write_text(json.dumps({"probe": name, "models": [shape for shape in shapes if shape["race"]]}))
+        records.touch()
+        command = [layout.python, "-s", "-c", _START, "" if installed_copy else BUNDLE_DIR, request, records]
+        # A fresh Triton cache, so that this Python's compiler and headers are what is tested.
+        env = {"SAGEUP_CACHE_DIR": str(cache_dir().absolute()), "TRITON_CACHE_DIR": str(Path(folder, "triton-cache"))}
+        try:
+            finished = run_child(command, cwd=Path(folder), time_limit=TIME_LIMIT_SECONDS, monitor=monitor, env=env)
+        except OSError as error:
+            raise SageUpError(
+                _("ComfyUI's Python could not be started: {reason}").format(reason=error),
+                _("Check that ComfyUI itself starts, then try again."),
+            ) from error
+        return Probed(read_records(records.read_bytes()), finished)
+
+
+def read_records(content: bytes) -> tuple[Record, ...]:
+    """A crash may have cut the last line short."""
+    return tuple(json.loads(line) for line in content.split(b"\n")[:-1])
