@@ -1,11 +1,11 @@
-"""What Comfy Desktop, Stability Matrix and Pinokio record about their installs."""
+"""What Comfy Desktop, Stability Matrix, Pinokio and conda record about their installs."""
 
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.detect.files import names_in, read_json
+from app.detect.files import names_in, read_json, read_text
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ def split_installs() -> list[SplitInstall]:
         names = [name for name in names_in(programs) if "comfy" in name.lower()]
         installs += [SplitInstall(base, programs / name / "resources" / "ComfyUI") for name in names]
     return installs
+
+
+def conda_environments() -> list[Path]:
+    lines = read_text(Path.home() / ".conda" / "environments.txt").splitlines()
+    return [Path(line) for line in dict.fromkeys(map(str.strip, lines)) if Path(line).is_absolute()]
 
 
 def desktop_folders() -> list[Path]:

@@ -46,7 +46,7 @@ def layout_at(folder: Path) -> Layout | None:
     code = _code_in(folder)
     if code and (layout := _portable(code) or _with_venv(code)):
         return layout
-    return _split_desktop(folder)
+    return _split_desktop(folder) or (_with_conda(code) if code else None)
 
 
 def _where_to_look() -> str:
@@ -86,6 +86,16 @@ def _with_venv(code: Path) -> Layout | None:
         return _layout("pinokio", parent, code, code, environment)
     kind = "stability-matrix" if parent.name == "Packages" else "venv"
     return _layout(kind, environment.prefix.parent, code, code, environment)
+
+
+def _with_conda(code: Path) -> Layout | None:
+    """Nothing ties a conda environment to a folder, so it counts only if it alone holds ComfyUI's own package."""
+    serving = [
+        environment
+        for environment in filter(None, map(environment_at, launchers.conda_environments()))
+        if is_dir(environment.site_packages / "comfyui_frontend_package")
+    ]
+    return _layout("conda", code, code, code, serving[0]) if len(serving) == 1 else None
 
 
 def _split_desktop(folder: Path) -> Layout | None:

@@ -36,11 +36,11 @@ def reach_publishers(monitor: Monitor, addresses: Addresses | None = None) -> It
 
 def refresh_if_useful(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
     """Call it before `make_plan` wherever the network may be used."""
-    if _could_help(machine, wishes):
+    if listings_could_help(machine, wishes):
         refresh_listings(machine, wishes, monitor, addresses)
 
 
-def _could_help(machine: Machine, wishes: Wishes) -> bool:
+def listings_could_help(machine: Machine, wishes: Wishes) -> bool:
     """False where the plan is whole and every file of it has a checksum, so that asking would only cost time."""
     target = Target.of(machine, curated_index())
     if target.python.platform != "win_amd64" or target.card is None or target.card < TURING:

@@ -11,7 +11,7 @@ from app.resolver.wishes import Bundled, OwnWheel
 
 
 def kernel_steps(machine: Machine, bundled: Bundled) -> list[Step]:
-    reason = _("They are made for your graphics card on this PC, and keep working when PyTorch is updated.")
+    reason = _("It is made for your graphics card on this PC, and keeps working when PyTorch is updated.")
     return _install(machine, bundled.kernels, Part.KERNELS, _("Install SageUp's own fast attention"), reason)
 
 

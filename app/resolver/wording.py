@@ -32,7 +32,7 @@ def headline(
     obstacle = _torch_obstacle(target) if outcome is Outcome.NEEDS_TORCH_CHANGE else _obstacle(machine, target)
     if target.suits_own_kernels:
         return " ".join((obstacle, _("SageUp's own fast attention can run here instead.")))
-    return obstacle
+    return " ".join((obstacle, _("The parts that you asked for are installed all the same."))) if steps else obstacle
 
 
 def _torch_obstacle(target: Target) -> str:

@@ -71,6 +71,18 @@ def test_desktop_keeps_its_code_apart_from_its_data(tmp_path, profile, adopted):
     assert search([], Monitor()) == [layout]
 
 
+def test_a_conda_environment_counts_only_if_there_is_no_doubt(tmp_path, profile):
+    code, prefixes = comfy_code(tmp_path / "ComfyUI"), [tmp_path / "envs" / name for name in "abc"]
+    touch(profile, ".conda/environments.txt", text="\n".join(map(str, prefixes)))
+    for prefix in prefixes:
+        touch(prefix, "python.exe")
+    touch(prefixes[1], "Lib/site-packages/comfyui_frontend_package/__init__.py")
+    assert (locate(code).kind, locate(code).prefix) == ("conda", prefixes[1])
+    touch(prefixes[2], "Lib/site-packages/comfyui_frontend_package/__init__.py")
+    with pytest.raises(SageUpError, match="no Python of its own"):
+        locate(code)
+
+
 def test_a_folder_beside_comfyui_is_refused(tmp_path):
     windows_venv(comfy_code(tmp_path / "ComfyUI") / "venv")
     touch(tmp_path, "Pictures/cat.png")

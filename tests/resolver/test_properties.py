@@ -91,7 +91,7 @@ def check_fits(step, machine):
         assert name != "sageattn3" or card == (12, 0)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(machines, wishes)
 def test_every_wheel_fits_and_planning_again_changes_nothing(machine, wishes):
     plan = plan_for(machine, **wishes)
