@@ -70,8 +70,7 @@ class Installed:
 
     @property
     def taken_out_message(self) -> str:
-        message = _("These failed the test on your PC and were taken out again: {parts}.")
-        return message.format(parts=name_parts(self.taken_out)) if self.taken_out else ""
+        return _taken_out(self.taken_out) if self.taken_out else ""
 
     @property
     def reasons(self) -> list[str]:
@@ -154,6 +153,8 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
             failed = report.failed_parts & installed.point.parts if installed.point else frozenset()
             if not (failed and installed.point):
                 return replace(installed, report=report)
+            if Part.TORCH in failed:  # all else was chosen for that torch
+                failed = installed.point.parts
             monitor.emit(Stage(_("Taking out what failed the test")))
             rest = take_out(layout, installed.point, failed, monitor)
             installed = Installed(
@@ -163,7 +164,7 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
                 installed.taken_out | failed,
                 (*installed.failures, report),
             )
-            monitor.emit(Notice(installed.taken_out_message, "warning"))
+            monitor.emit(Notice(_taken_out(failed), "warning"))
             if installed.point is None:
                 return installed
     except Exception as error:
@@ -182,6 +183,10 @@ def check(folder: Path, monitor: Monitor) -> Report:
     report = verify(machine, monitor)
     results.remember(machine, report)
     return report
+
+
+def _taken_out(parts: frozenset[Part]) -> str:
+    return _("These failed the test on your PC and were taken out again: {parts}.").format(parts=name_parts(parts))
 
 
 def _installed_state(machine: Machine) -> object:

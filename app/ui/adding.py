@@ -13,7 +13,6 @@ from app.jobs.overview import Overview
 from app.ui import plan_view
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button
-from app.ui.kit.layouts import flow
 from app.ui.kit.panels import item
 from app.ui.page import Page
 
@@ -23,7 +22,11 @@ ShowResult = Callable[[Installed], None]
 def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidget]:
     def look_online() -> None:
         work = partial(propose, overview.layout.root, overview.wishes, insist=True)
-        page.run(_("Looking for newer versions"), lambda monitor: work(online=monitor), only_looking=True)
+        page.run(_("Looking for newer versions"), lambda monitor: work(online=monitor), looked, only_looking=True)
+
+    def looked(_proposal: Proposal) -> None:
+        if not page.session.warnings:
+            page.tell("ok", _("SageUp now knows the publishers' newest versions."))
 
     def pick_wheels() -> None:
         dialogs.pick_files(page, _("Install a package file"), "*.whl", partial(add_wheels, page))
@@ -49,8 +52,15 @@ def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidg
             _("A .whl file. It is checked and undone like the rest."),
             Button(_("Choose a file…"), pick_wheels),
         ),
-        item("box", _("For a PC with no internet"), _("A bundle is one file that holds all that this plan downloads.")),
-        flow(save, Button(_("Open a bundle…"), pick_bundle)),
+        item(
+            "box", _("For a PC like this one with no internet"), _("One file with all that this plan downloads."), save
+        ),
+        item(
+            "box",
+            _("A bundle from another PC"),
+            _("Installs with no internet."),
+            Button(_("Open a bundle…"), pick_bundle),
+        ),
     ]
 
 
@@ -68,7 +78,7 @@ def add_wheels(page: Page, paths: list[Path]) -> None:
         caution = _("A package can do anything on your PC. Install only files from people you trust.")
         dialogs.ask(page, _("Install this?"), plan_view.steps_card(addition.steps), caution, yes=_("Install"), then=go)
 
-    page.run(_("Checking the file"), lambda monitor: plan_add(folder, paths), ask, only_looking=True)
+    page.run(_("Checking the file"), lambda monitor: plan_add(folder, paths), ask, only_looking=True, retry=False)
 
 
 def open_bundle(page: Page, path: Path, show_result: ShowResult) -> None:
@@ -85,7 +95,7 @@ def open_bundle(page: Page, path: Path, show_result: ShowResult) -> None:
         go = partial(page.run, _("Installing Sage"), partial(install_from_bundle, proposal, path), show_result)
         dialogs.ask(page, _("Install this?"), plan_view.steps_card(plan.steps), *consent, yes=_("Install"), then=go)
 
-    page.run(_("Checking the file"), partial(propose_from_bundle, folder, path), ask, only_looking=True)
+    page.run(_("Checking the file"), partial(propose_from_bundle, folder, path), ask, only_looking=True, retry=False)
 
 
 def _export(page: Page, overview: Overview, path: Path) -> None:

@@ -97,14 +97,16 @@ def _switch(page: Page, title: str, find: Callable[[Monitor], Path], *, only_loo
         page.session.switch_to(folder)
         catch_up(folder, monitor)
 
-    page.run(title, work, only_looking=only_looking)
+    page.run(title, work, only_looking=only_looking, retry=not only_looking)
 
 
 def _get_comfyui(page: Page) -> None:
     from app.jobs.get_comfyui import PortableOffer, get_portable, offer_portable
 
     def look(folder: Path) -> None:
-        page.run(_("Finding the ComfyUI for your PC"), partial(offer_portable, folder), ask, only_looking=True)
+        page.run(
+            _("Finding the ComfyUI for your PC"), partial(offer_portable, folder), ask, only_looking=True, retry=False
+        )
 
     def ask(offer: PortableOffer) -> None:
         get = partial(_switch, page, _("Getting ComfyUI"), lambda monitor: get_portable(offer, monitor).root)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QKeySequence, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from app.core.i18n import _
@@ -62,5 +62,4 @@ class Navigation(QWidget):
             link.relabel(_(page.title), page.name)
             if self._compact:
                 link.setText("")
-            link.setShortcut(QKeySequence(f"Ctrl+{number}"))  # setText clears it
             link.setToolTip(f"{_(page.title)} (Ctrl+{number})")

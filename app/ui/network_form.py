@@ -78,6 +78,8 @@ class NetworkForm:
 
         def work(monitor: Monitor) -> None:
             proxy = draft["address"].strip() if draft["mode"] == _MANUAL else draft["mode"]
+            if not proxy:
+                raise SageUpError(_("The proxy's address is missing."), _("Enter it, or choose another kind of proxy."))
             settings = NetworkSettings(proxy, draft["user"].strip(), draft["index"].strip(), draft["mirrors"])
             for secret in Secret:
                 if draft.get(secret.name):
@@ -86,7 +88,7 @@ class NetworkForm:
             save_settings(settings)
             self._problem = ""
 
-        self._page.run(_("Saving"), work, lambda _nothing: self._page.tell("ok", _("Saved.")))
+        self._page.run(_("Saving"), work, lambda _nothing: self._page.tell("ok", _("Saved.")), retry=False)
 
     def _forget(self) -> None:
         def work(monitor: Monitor) -> None:

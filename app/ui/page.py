@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QHBoxLayout, QScrollArea, QVBoxLayou
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
+from app.core.logs import UnexpectedError
 from app.ui.busy import BusyView
 from app.ui.kit.controls import Button, text
 from app.ui.kit.dialogs import copy_report_button
@@ -24,7 +25,9 @@ from app.ui.session import Session
 
 _T = TypeVar("_T")
 _WIDEST = 920
-_BUSY_AFTER_MS = 200  # a quick job ends before the page would flicker
+# A quick job ends before the page would flicker.
+_BUSY_AFTER_MS = 150
+_LOOKING_BUSY_AFTER_MS = 600
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,18 @@ class Page(QScrollArea):
         self.opened: set[str] = set()
         """For `Expander`."""
         self._failure: _Failure | None = None
-        self._message: tuple[Tone, str] | None = None
+        self._messages: list[tuple[Tone, str]] = []
         self._shown_job: Job | None = None
         self._state = ""
         self._controls: list[QWidget] = []
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self._busy_timer = QTimer(self, singleShot=True, interval=_BUSY_AFTER_MS)
+        canvas = QWidget()
+        canvas.setObjectName("canvas")
+        self.setWidget(canvas)
+        self._body, self._frame = QWidget(canvas), QHBoxLayout(canvas)
+        self._frame.setContentsMargins(28, 20, 28, 24)
+        self._busy_timer = QTimer(self, singleShot=True)
         self._busy_timer.timeout.connect(self._show_job)
         session.outcomes_expired.connect(self.forget_outcome)
 
@@ -70,9 +78,12 @@ class Page(QScrollArea):
         done: Callable[[_T], object] = lambda result: None,
         *,
         only_looking: bool = False,
+        retry: bool = True,
     ) -> None:
-        """Shows the busy state, then calls `done` and redraws, or shows the failed state with Try again."""
-        folder = self.session.folder
+        """Shows the busy state, then calls `done` and redraws, or shows the failed state.
+
+        Without `retry` a failure is a line above the content: for input that would only be refused again.
+        """
 
         def after(pids: list[int], monitor: Monitor) -> _T:
             from app.jobs.start import wait_until_ended
@@ -83,29 +94,42 @@ class Page(QScrollArea):
         def attempt(function: Callable[[Monitor], _T]) -> None:
             if not self.session.job:
                 self.session.outcomes_expired.emit()
-            self.session.run(title, function, done, failed, only_looking=only_looking)
+                self.session.run(title, function, succeeded, failed, only_looking=only_looking)
+
+        def succeeded(result: _T) -> None:
+            for warning in self.session.warnings:
+                self.tell("warning", warning)
+            done(result)
+            self._come_forward()
 
         def failed(error: SageUpError) -> None:
             if isinstance(error, Cancelled):
                 self.tell("info", str(error))
-            elif self.session.folder == folder:
+            elif retry or isinstance(error, UnexpectedError):
                 self._failure = _Failure(error, lambda: attempt(work), lambda pids: attempt(partial(after, pids)))
             else:
                 self.tell("error", str(error))
+            self._come_forward()
 
         attempt(work)
 
     def tell(self, tone: Tone, message: str) -> None:
         """A line above the content, from the next redraw until the next job."""
-        self._message = (tone, message)
+        self._messages.append((tone, message))
+        self._state = "told"  # a new state is shown from the top
 
     def forget_outcome(self) -> None:
         """A new job starts, on any page, so what this one said about the last may no longer hold."""
-        self._failure = self._message = None
+        self._failure, self._messages = None, []
+
+    def _come_forward(self) -> None:
+        """The user may have gone to another page while the job ran."""
+        if not self.isVisible():
+            self.session.page_wanted.emit(self._entry.name)
 
     def follow_session(self) -> None:
         if self.session.job and self._state and self.session.job is not self._shown_job:
-            self._busy_timer.start()
+            self._busy_timer.start(_LOOKING_BUSY_AFTER_MS if self.session.only_looking else _BUSY_AFTER_MS)
         else:
             self.redraw()
 
@@ -113,7 +137,7 @@ class Page(QScrollArea):
         focused = QApplication.focusWidget()
         ours = focused is not None and (focused is self or self.isAncestorOf(focused))
         name = focused.accessibleName() if focused and ours else None
-        old_state, position = self._state, self.verticalScrollBar().value()
+        old_state = self._state
         self._shown_job = self.session.job
         parts = self._parts()
         self._state = next((part.accessibleName() for part in parts if part and part.accessibleName()), "content")
@@ -126,8 +150,8 @@ class Page(QScrollArea):
             same[0].setFocus()
         elif ours or focused is None:
             self.focus_primary()
-        if self._state == old_state and position:
-            QTimer.singleShot(0, self, lambda: self.verticalScrollBar().setValue(position))
+        if self._state != old_state:
+            self.verticalScrollBar().setValue(0)
 
     def focus_primary(self) -> None:
         """So that Enter does the one right thing."""
@@ -145,12 +169,12 @@ class Page(QScrollArea):
             return [hero("search", _("Looking for your ComfyUI"), "")]
         if self._failure:
             return [self._failed_view(self._failure)]
-        message = banner(*self._message) if self._message else None
+        messages = [banner(*message) for message in self._messages]
         if self.needs_install and self.session.overview is None:
             home = Button(_("Go to Home"), lambda: self.session.page_wanted.emit("home"), "primary")
             detail = _("This page needs a ComfyUI to work with. Choose one on the Home page.")
-            return [message, empty_state("folder", _("No ComfyUI chosen yet"), detail, home)]
-        return [message, *self.content()]
+            return [*messages, empty_state("folder", _("No ComfyUI chosen yet"), detail, home)]
+        return [*messages, *self.content()]
 
     def _failed_view(self, failure: _Failure) -> QWidget:
         from app.changes.errors import InUse
@@ -168,21 +192,15 @@ class Page(QScrollArea):
         return hero("error", _("That did not work"), str(error), retry, copy_report_button(error, large=True), go_back)
 
     def _replace_body(self, parts: list[Part]) -> QWidget:
-        body, canvas = QWidget(), QWidget()
-        body.setMaximumWidth(_WIDEST)
-        layout = QVBoxLayout(body)
+        old, self._body = self._body, QWidget(self.widget())
+        if (focused := QApplication.focusWidget()) and old.isAncestorOf(focused):
+            self.setFocus()  # or it would jump to the navigation
+        old.hide()
+        old.deleteLater()  # a click on one of its buttons may be what led here
+        self._body.setMaximumWidth(_WIDEST)
+        layout = QVBoxLayout(self._body)
         fill(layout, parts, 12)
         layout.addStretch(1)
-        canvas.setObjectName("canvas")
-        frame = QHBoxLayout(canvas)
-        frame.setContentsMargins(28, 20, 28, 24)
-        frame.addWidget(body)
-        if old := self.widget():
-            if (focused := QApplication.focusWidget()) and old.isAncestorOf(focused):
-                self.setFocus()  # or it would jump to the navigation
-            self.takeWidget()
-            old.setParent(self)  # hidden, and alive until the click that led here has returned
-            old.deleteLater()
-        self.setWidget(canvas)
-        canvas.setAutoFillBackground(False)
-        return body
+        self._frame.addWidget(self._body)
+        self._body.show()
+        return self._body

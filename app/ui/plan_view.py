@@ -15,7 +15,7 @@ from app.resolver import TorchWish, Wishes
 from app.resolver.choices import ExtraChoice, VersionChoice
 from app.ui.kit.controls import Choice, text, tick_box
 from app.ui.kit.layouts import Part, column, row
-from app.ui.kit.panels import item, listing, section
+from app.ui.kit.panels import TickedItem, item, listing, section
 
 Wish = Callable[[Wishes], None]
 _TECHNICAL = re.compile(r"\d\.post\d|cu\d{3}|--\w|\bABI\b|\bwheel")
@@ -26,11 +26,16 @@ def steps_list(plan: Plan) -> Part:
     if not plan.steps:
         return None
     title = _("What will change")
-    if plan.download_size:
-        title = _("What will change ({size} to download)")
-        if any(step.size is None for step in plan.steps):
-            title = _("What will change (more than {size} to download)")
-        title = title.format(size=format_bytes(plan.download_size))
+    size, unsized = plan.download_size, any(step.size is None for step in plan.steps)
+    if (change := plan.torch_change) and change.included and change.size_is_estimate:
+        size = max(size, change.size)
+    if size:
+        title = (
+            _("What will change (about {size} to download)")
+            if not unsized or size != plan.download_size
+            else _("What will change (more than {size} to download)")
+        )
+        title = title.format(size=format_bytes(size))
     return section(title, steps_card(plan.steps))
 
 
@@ -53,17 +58,21 @@ def torch_offer(overview: Overview, wish: Wish) -> Part:
     box = tick_box(
         title, change.included, lambda on: wish(replace(wishes, torch=TorchWish.IF_NEEDED if on else TorchWish.KEEP))
     )
-    return listing(item(box, title, _torch_size(change)))
+    return listing(TickedItem(box, title, _torch_size(change)))
 
 
 def torch_consent(change: TorchChange) -> list[str | Part]:
     broken = [
         item("warning", casualty.name, _("Stops working and is removed: there is no version for the new PyTorch."))
         if casualty.replacement is None
-        else item("info", casualty.name, _("Is replaced with version {version}.").format(version=casualty.replacement))
+        else item(
+            "info",
+            casualty.name,
+            _("Is replaced with version {version}.").format(version=casualty.replacement.partition("+")[0]),
+        )
         for casualty in change.breaks
     ]
-    return [change.summary, listing(*broken) if broken else None, _("Undo puts all of it back, even with no internet.")]
+    return [change.summary, listing(*broken) if broken else None]
 
 
 def extras_list(overview: Overview, wish: Wish) -> QWidget:
@@ -77,7 +86,7 @@ def extras_list(overview: Overview, wish: Wish) -> QWidget:
         )
         box.setEnabled(choice.unavailable is None or box.isChecked())
         installed = _("Version {version} is installed.").format(version=choice.installed) if choice.installed else ""
-        return item(box, choice.label, choice.unavailable or installed)
+        return TickedItem(box, choice.label, choice.unavailable or installed)
 
     advice = text(_("Tick one only if a workflow asks for it. It is checked and undone like the rest."), "soft")
     return column(advice, listing(*map(extra, overview.choices.extras)))
@@ -121,7 +130,7 @@ def _step(step: Step) -> QWidget:
 
 
 def _step_details(step: Step) -> str:
-    lines = [f"{step.name} {step.replaces or '–'} → {step.version or '–'}"]
+    lines = [f"{step.name} {' → '.join(filter(None, (step.replaces, step.version)))}"]
     if step.artifact:
         lines += [step.artifact.location or step.artifact.filename]
         lines += [f"SHA-256 {step.artifact.sha256}"] if step.artifact.sha256 else []

@@ -29,7 +29,7 @@ class BeforeAfterBars(QWidget):
         font.setPixelSize(12)
         self.setFont(font)
         self.setFixedHeight(2 * self._LINE)
-        self.setMinimumWidth(200)
+        self.setMinimumWidth(170)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         measure = self.fontMetrics().horizontalAdvance
@@ -58,9 +58,9 @@ def report_parts(report: Report, opened: set[str]) -> list[Part]:
 
 def _race(race: Race) -> QWidget:
     name = text(race.model)
-    name.setFixedWidth(170)
+    name.setFixedWidth(140)
     gain = text(describe_gain(race), "gain" if race.speedup >= REAL_GAIN else "soft")
-    gain.setFixedWidth(140)
+    gain.setFixedWidth(130)
     gain.setAlignment(Qt.AlignmentFlag.AlignRight)
     before, after = ((time, format_milliseconds(time)) for time in (race.before_ms, race.after_ms))
     return row(name, BeforeAfterBars(before, after), gain, grow=1)

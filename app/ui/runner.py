@@ -11,7 +11,7 @@ from app.core.events import Event, Monitor, Notice, Progress, Stage
 from app.core.logs import log, report_unexpected
 from app.core.transfer import TransferMeter
 
-_REFRESH_MS = 50
+_REFRESH_MS = 25
 
 
 class Job(QObject):
@@ -20,8 +20,8 @@ class Job(QObject):
     advanced = Signal()
     ended = Signal()
 
-    def __init__(self, title: str, work: Callable[[Monitor], Any]) -> None:
-        super().__init__()
+    def __init__(self, parent: QObject, title: str, work: Callable[[Monitor], Any]) -> None:
+        super().__init__(parent)  # or the garbage collector might destroy it from a later job's thread
         self.title = title
         self.stages: list[str] = []
         self.notices: list[Notice] = []
@@ -43,9 +43,6 @@ class Job(QObject):
 
     def cancel(self) -> None:
         self.monitor.cancelled.set()
-
-    def join(self) -> None:
-        self._thread.join()
 
     def _run(self, work: Callable[[Monitor], Any]) -> None:
         try:

@@ -14,6 +14,7 @@ from app.core.i18n import SYSTEM, _, set_language
 from app.core.logs import log
 from app.core.preferences import Preferences, load_preferences, save_preferences
 from app.ui.kit.theme import apply_theme
+from app.ui.locale import translate_qt
 from app.ui.runner import Job
 
 if TYPE_CHECKING:
@@ -45,11 +46,13 @@ class Session(QObject):
         self.wishes: Wishes | None = None
         self.job: Job | None = None
         self._found: list[Layout] = []
+        self.warnings: list[str] = []
+        """Those of the job that ended last."""
         self.ready = False
         """Whether the first look for ComfyUI has ended."""
         self.only_looking = False
         """Whether the job changes nothing, so that closing the window need not ask."""
-        apply_theme(application, self.preferences.theme)
+        self._restyle()
         application.styleHints().colorSchemeChanged.connect(self._follow_system_theme)
 
     def start(self, then: Callable[[], object]) -> None:
@@ -88,6 +91,7 @@ class Session(QObject):
 
         def finish() -> None:
             self.job, self.ready = None, True
+            self.warnings = [notice.text for notice in job.notices if notice.level == "warning"]
             self._adopt(seen[0] if seen else job.error)
             if job.error is None:
                 done(job.result)
@@ -97,8 +101,9 @@ class Session(QObject):
                 self.overview, self.problem = None, job.error
             self.changed.emit()
             self.job_ended.emit()
+            job.deleteLater()
 
-        self.job = job = Job(title, work_then_look)
+        self.job = job = Job(self, title, work_then_look)
         self.only_looking = only_looking
         job.ended.connect(finish)
         job.start()
@@ -110,6 +115,7 @@ class Session(QObject):
     def wish(self, wishes: "Wishes | None") -> None:
         if not self.job:
             self.wishes = wishes
+            self.outcomes_expired.emit()
             self.refresh()
 
     def switch_to(self, folder: Path) -> None:
@@ -162,5 +168,6 @@ class Session(QObject):
 
     def _restyle(self) -> None:
         apply_theme(self._application, self.preferences.theme)
+        translate_qt(self._application)
         self.restyled.emit()
         self.changed.emit()

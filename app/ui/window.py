@@ -1,6 +1,7 @@
 """The main window: navigation, the current page, dropped files, and closing."""
 
 import importlib
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QSize, QTimer
@@ -42,6 +43,8 @@ class MainWindow(QMainWindow):
         session.changed.connect(self._follow_session)
         session.job_ended.connect(self._after_job)
         QShortcut(QKeySequence("F5"), self, session.refresh)
+        for number, entry in enumerate(PAGES, 1):
+            QShortcut(QKeySequence(f"Ctrl+{number}"), self, partial(self._jump_to, entry.name))
         self.show_page(PAGES[0].name)
 
     @property
@@ -112,6 +115,10 @@ class MainWindow(QMainWindow):
             self.session.job.cancel()
         else:
             self.close()
+
+    def _jump_to(self, name: str) -> None:
+        self.show_page(name)
+        self.page.focus_primary()
 
     def _follow_session(self) -> None:
         if self.session.ready and type(self.page) is Page:

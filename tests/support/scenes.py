@@ -68,7 +68,6 @@ def walk(user, pc):
     yield "settings-proxy"
     user.click("Save")
     yield "settings-failed"
-    user.click("Back")
 
     user.drop(pc.home)
     yield "not-comfyui"
@@ -105,6 +104,9 @@ def walk(user, pc):
 
 def _install_and_undo(user, pc, root):
     user.drop(root)
+    user.click("Start ComfyUI")  # its python.exe is an empty file
+    yield "failed"
+    user.click("Back")
     user.click("Speed")
     yield "speed-unmeasured"
     user.click("Home")

@@ -3,7 +3,7 @@
 import gettext
 import time
 
-from PySide6.QtCore import QEvent, QMimeData, QPoint, Qt, QUrl
+from PySide6.QtCore import QEvent, QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QLineEdit, QWidget
@@ -24,8 +24,7 @@ class PseudoLanguage(gettext.NullTranslations):
 
 class User:
     def __init__(self, size=(1060, 720)):
-        self.application = QApplication.instance() or QApplication(["SageUp"])
-        self.application.setStyle("fusion")
+        self.application = QApplication.instance() or QApplication(["SageUp", "-style", "fusion"])
         self.window = open_window(self.application)
         self.window.resize(*size)
         self.session = self.window.session
@@ -83,7 +82,7 @@ class User:
         data = QMimeData()
         data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
         details = (Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
-        for event in (QDragEnterEvent(QPoint(300, 300), *details), QDropEvent(QPoint(300, 300), *details)):
+        for event in (QDragEnterEvent(QPointF(300, 300), *details), QDropEvent(QPointF(300, 300), *details)):
             self.application.sendEvent(self.window, event)
         self.wait(lambda: True)
         self.wait()

@@ -78,7 +78,7 @@ class Choice(QComboBox):
 
 
 def tick_box(name: str, ticked: bool, toggled: Callable[[bool], object]) -> QCheckBox:
-    """Has no text of its own, as Qt cannot wrap that: put it in an `item`."""
+    """Has no text of its own, as Qt cannot wrap that: put it in a `TickedItem`."""
     box = QCheckBox()
     box.setAccessibleName(name)
     box.setChecked(ticked)

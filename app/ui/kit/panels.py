@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Literal
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QVBoxLayout, QWidget
+from PySide6.QtGui import QMouseEvent
+from PySide6.QtWidgets import QCheckBox, QFrame, QVBoxLayout, QWidget
 
 from app.ui.kit.controls import Button, text
 from app.ui.kit.icons import Glyph
@@ -29,10 +30,22 @@ def listing(*items: Part) -> QFrame:
     return card(*parts[1:], gap=10, padding=12)
 
 
-def item(lead: str | QWidget, title: str, detail: str = "", trailing: Part = None) -> QWidget:
-    """An icon's name or a tick box, words, and perhaps a control."""
-    words = column(text(title), text(detail, "caption") if detail else None, gap=0)
-    return row(Glyph(lead) if isinstance(lead, str) else lead, words, trailing, grow=1, gap=14)
+def item(glyph: str, title: str, detail: str = "", trailing: Part = None) -> QWidget:
+    """An icon, words, and perhaps a control."""
+    return row(Glyph(glyph), _words(title, detail), trailing, grow=1, gap=14)
+
+
+class TickedItem(QWidget):
+    """A click on the words works the box too."""
+
+    def __init__(self, box: QCheckBox, title: str, detail: str = "") -> None:
+        super().__init__()
+        self._box = box
+        box.setAccessibleDescription(detail)
+        fill(QVBoxLayout(self), [row(box, _words(title, detail), grow=1)], 0)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._box.click()
 
 
 def section(title: str, *parts: Part) -> QWidget:
@@ -91,6 +104,10 @@ class Expander(QWidget):
             self._layout.addWidget(self._content)
         if self._content is not None:
             self._content.setVisible(is_open)
+
+
+def _words(title: str, detail: str) -> QWidget:
+    return column(text(title), text(detail, "caption") if detail else None, gap=0)
 
 
 def _divider() -> QFrame:

@@ -9,11 +9,11 @@ from app.core.i18n import _, ngettext
 from app.core.units import format_bytes
 from app.jobs.undo import forget
 from app.ui import undoing
-from app.ui.dates import format_moment
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, text
 from app.ui.kit.layouts import Part, column, flow
 from app.ui.kit.panels import card, empty_state, item
+from app.ui.locale import format_moment
 from app.ui.page import Page
 
 

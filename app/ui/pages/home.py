@@ -36,14 +36,15 @@ class HomePage(Page):
             return [choosing.nothing_chosen(self)]
         if self._result:
             return self._result_parts(self._result)
-        wish = self.session.wish
+        wish, blocked = self.session.wish, overview.situation in (Situation.NEEDS_DRIVER, Situation.NEEDS_TORCH)
+        drifts = [each.text for each in overview.status.drift if not (blocked and each.name in ("torch", "driver"))]
         return [
             self._hero(overview),
-            *(banner("warning", drift.text) for drift in overview.status.drift),
+            banner("warning", "\n".join(drifts)) if drifts else None,
             *undoing.launcher_warnings(self, overview),
             choosing.current_install(self, overview),
-            plan_view.steps_list(overview.plan),
             plan_view.torch_offer(overview, wish),
+            None if blocked else plan_view.steps_list(overview.plan),
             plan_view.notes_list(overview.plan),
             column(
                 Expander(_("Extras"), lambda: plan_view.extras_list(overview, wish), self.opened),
@@ -117,7 +118,6 @@ class HomePage(Page):
             buttons = [self._undo("hero"), self._start_button()]
         reasons = "\n".join(result.reasons)
         return [
-            banner("warning", result.taken_out_message) if result.taken_out else None,
             banner("ok", _("Sage is installed."))
             if can_undo and not result.taken_out and not summary.advises_undo
             else None,

@@ -3,10 +3,10 @@
 from app.core.i18n import _
 from app.jobs.install import check
 from app.jobs.summary import summarise
-from app.ui.dates import format_moment
 from app.ui.kit.controls import Button, text
 from app.ui.kit.layouts import Part
 from app.ui.kit.panels import empty_state, hero
+from app.ui.locale import format_moment
 from app.ui.page import Page
 from app.ui.report_view import report_parts
 

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import venv
+from dataclasses import replace
+
+import pytest
+
+from app.core.errors import SageUpError
+from app.detect.layout import locate
+from app.jobs.inspect import load_machine
+from app.jobs.start import launch_command, start_comfyui
+from tests.support.shapes import comfy_code, portable_shape
+
+
+@pytest.fixture
+def machine(tmp_path):
+    comfy_code(tmp_path)
+    venv.create(tmp_path / "venv", symlinks=sys.platform != "win32")
+    return load_machine(tmp_path)
+
+
+def test_comfyui_starts_in_its_own_python_with_the_users_environment(machine, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUTF8", raising=False)
+    code = "import os, sys; open('ran', 'w').write(f\"{sys.prefix} {os.environ.get('PYTHONUTF8')}\")"
+    (tmp_path / "main.py").write_text(code)
+    assert "is starting" in start_comfyui(machine)
+    assert (tmp_path / "ran").read_text() == f"{tmp_path / 'venv'} None"
+
+
+def test_an_early_exit_is_reported(machine, tmp_path):
+    (tmp_path / "main.py").write_text("raise SystemExit(3)")
+    with pytest.raises(SageUpError, match="closed again"):
+        start_comfyui(machine)
+
+
+def test_no_second_one_is_started(machine, tmp_path):
+    (tmp_path / "main.py").write_text("input()")
+    with subprocess.Popen([machine.layout.python, "main.py"], cwd=tmp_path, stdin=subprocess.PIPE) as running:
+        assert "already running" in start_comfyui(machine)
+        running.communicate(b"\n")
+
+
+def test_a_managed_install_is_left_to_its_launcher(machine):
+    assert "Pinokio" in start_comfyui(replace(machine, layout=replace(machine.layout, kind="pinokio")))
+
+
+def test_a_portable_starts_from_its_own_launcher_in_any_folder(wine_rig, tmp_path):
+    root = portable_shape(tmp_path / "A & 100% 测试")
+    (root / "run_nvidia_gpu.bat").write_text("@echo launched\r\n")
+    command = [wine_rig / "bin/wine", *launch_command(locate(root), True, windows=True)]
+    assert "launched" in subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout
