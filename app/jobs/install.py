@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from app.changes.holders import require_free
 from app.changes.points import RestorePoint
+from app.changes.sites import site_of
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -104,12 +106,16 @@ def propose(
     return Proposal(layout, machine, make_plan(machine, wishes), wishes, machine_file)
 
 
-def install(proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True) -> Installed:
+def install(
+    proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
+) -> Installed:
     """If it raises, even on Cancel during the test, the folder is as it was."""
     from app.jobs.fallback import apply_with_fallbacks
 
     layout = proposal.layout
     recover(layout)
+    if wait:
+        require_free(layout.root, site_of(layout), monitor, wait=True)
     if _installed_state(load_machine(layout.root, proposal.machine_file)) != _installed_state(proposal.machine):
         raise SageUpError(_("Your ComfyUI has changed since this plan was made."), _("Look at the new plan first."))
     applied = apply_with_fallbacks(proposal.plan, layout, monitor, offline=offline)

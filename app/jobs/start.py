@@ -6,6 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
+from app.changes.holders import find_holders
+from app.changes.launchers import stale_launchers
+from app.changes.sites import site_of
 from app.core.children import start_for_the_user
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
@@ -19,9 +24,6 @@ _POLL_SECONDS = 0.5
 
 def start_comfyui(machine: Machine) -> str:
     """Returns what to tell the user, who may have to start it elsewhere."""
-    from app.changes.holders import find_holders
-    from app.changes.sites import site_of
-
     layout = machine.layout
     assert layout is not None
     if launcher := _OWN_LAUNCHERS.get(layout.kind):  # only they know its models folder and its flags
@@ -43,7 +45,8 @@ def start_comfyui(machine: Machine) -> str:
 def launch_command(layout: Layout, has_card: bool, *, windows: bool = sys.platform == "win32") -> list[str | Path]:
     """To be run in the install's root."""
     names = ("run_nvidia_gpu.bat", "Start ComfyUI.bat", "run_amd_gpu.bat") if has_card else ("run_cpu.bat",)
-    for name in names if windows else ():
+    mended = {each.path.name: each.copy_path.name for each in stale_launchers(layout.root, site_of(layout))}
+    for name in (mended.get(name, name) for name in names if windows):
         if (layout.root / name).is_file():
             # By its relative name, since cmd would trip over & and % in the folder's.
             return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", f".\\{name}"]
@@ -51,8 +54,6 @@ def launch_command(layout: Layout, has_card: bool, *, windows: bool = sys.platfo
 
 
 def wait_until_ended(pids: list[int], monitor: Monitor) -> None:
-    import psutil
-
     def alive(pid: int) -> bool:
         with contextlib.suppress(psutil.NoSuchProcess):
             return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

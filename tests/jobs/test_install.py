@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from app.changes.errors import Holder
 from app.cli.main import run
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -107,6 +108,13 @@ def test_a_folder_is_prepared_for_a_card_that_is_not_here(pc, tmp_path, capsys):
     status, result = sageup(capsys, "install", root, *options)
     assert (status, result["report"]) == (0, None)
     assert (root / SITE / "sageup_kernels").is_dir()
+
+
+def test_a_running_comfyui_is_refused_or_waited_for(pc, capsys, monkeypatch):
+    root, sightings = pc.comfyui_needing_no_download(), [(Holder(7, "python.exe"),)] * 2
+    monkeypatch.setattr("app.changes.holders.find_holders", lambda *_: sightings.pop() if sightings else ())
+    assert "--wait" in sageup(capsys, "install", root, "--yes", "--offline")[1]["error"]["advice"]
+    assert sageup(capsys, "install", root, "--yes", "--offline", "--wait")[0] == 0
 
 
 def test_verify_fails_when_comfyui_does_not_start(pc, capsys):

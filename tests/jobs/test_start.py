@@ -44,6 +44,14 @@ def test_a_managed_install_is_left_to_its_launcher(machine):
     assert "Pinokio" in start_comfyui(replace(machine, layout=replace(machine.layout, kind="pinokio")))
 
 
+def test_a_launcher_that_would_fail_is_passed_over(tmp_path):
+    layout = locate(portable_shape(tmp_path))
+    (tmp_path / "run_nvidia_gpu.bat").write_text("python main.py --use-sage-attention")
+    assert launch_command(layout, True, windows=True)[0] == layout.python
+    (tmp_path / "run_nvidia_gpu_plain_attention.bat").write_text("python main.py")
+    assert launch_command(layout, True, windows=True)[-1].endswith("plain_attention.bat")
+
+
 def test_a_portable_starts_from_its_own_launcher_in_any_folder(wine_rig, tmp_path):
     root = portable_shape(tmp_path / "A & 100% 测试")
     (root / "run_nvidia_gpu.bat").write_text("@echo launched\r\n")

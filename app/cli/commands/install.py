@@ -1,7 +1,9 @@
+from functools import partial
 from pathlib import Path
 
 import click
 
+from app.cli.commands._changing import offering_to_wait, wait_option
 from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
 from app.cli.report_text import describe_report
 from app.cli.wishes import machine_option, plan_text, wish_options
@@ -14,6 +16,7 @@ from app.resolver import Wishes
 @job_command
 @folder_argument
 @yes_option
+@wait_option
 @machine_option
 @wish_options
 @click.option("--offline", is_flag=True, help="Use the download cache alone.")
@@ -22,6 +25,7 @@ def command(
     terminal: Terminal,
     folder: Path,
     yes: bool,
+    wait: bool,
     machine_file: Path | None,
     wishes: Wishes,
     offline: bool,
@@ -35,7 +39,8 @@ def command(
             raise SageUpError(plan.headline, plan_text(plan).removeprefix(plan.headline).strip())
         return Result(Installed(plan, None, None), _("Nothing to install: it is all there already."))
     terminal.confirm(plan_text(plan), yes=yes)
-    installed = install(proposal, terminal.monitor, offline=offline, prove=not no_verify)
+    job = partial(install, proposal, terminal.monitor, offline=offline, prove=not no_verify)
+    installed = offering_to_wait(terminal, lambda wait: job(wait=wait), wait=wait, yes=yes)
     return Result(installed, _text(installed), failed=installed.point is None)
 
 
