@@ -78,6 +78,7 @@ def main():
         for _round in range(options.rounds):
             for label, seconds in one_round(folder / "round", options.new, options.old, few, many):
                 times[label].append(seconds)
+                print(f"{label}: {seconds:.2f} s", file=sys.stderr)
             shutil.rmtree(folder / "round")
         root = portable_shape(folder / "torch", python_of(options.torch))
         seconds, memory = measure(SAGEUP, "add", root, options.torch, "--yes")

@@ -102,7 +102,7 @@ class Archive:
     def _damage_refused(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except _DAMAGE as error:  # type: ignore[misc]  # isal's stubs do not declare its error as one
             raise self.refuse(_("It is damaged, incomplete or not the right kind of file.")) from error
 
     def _check_totals(self, entries: list[zipfile.ZipInfo]) -> None:
