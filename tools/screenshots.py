@@ -24,10 +24,10 @@ from PySide6.QtGui import QColor, QPainter, QPixmap  # noqa: E402
 from app.core import i18n  # noqa: E402
 from app.core.plain import from_plain  # noqa: E402
 from app.core.report import Report  # noqa: E402
-from tests.support.scenes import Pc, walk  # noqa: E402
+from tests.support.scenes import MADE_UP_REPORT, Pc, walk  # noqa: E402
 from tests.support.window import PseudoLanguage, User  # noqa: E402
 
-IN_THE_DOCS = ("home", "result", "history")
+MEASURED = ROOT / "tests/cases/h100-report.json"
 
 
 def picture(user: User) -> QPixmap:
@@ -45,13 +45,17 @@ def main() -> None:
     parser.add_argument("--theme", choices=("light", "dark"), default="light")
     parser.add_argument("--language", choices=(*i18n.LANGUAGES, "pseudo"), default="en")
     parser.add_argument("--size", type=int, nargs=2, default=(1060, 720), metavar=("WIDTH", "HEIGHT"))
-    parser.add_argument("--report", type=Path, default=ROOT / "tests/cases/h100-report.json")
     options = parser.parse_args()
     folder = options.all or ROOT / "docs/images"
     folder.mkdir(parents=True, exist_ok=True)
-    report = from_plain(Report, json.loads(options.report.read_bytes()))
+    report, wanted = MADE_UP_REPORT, {"home", "history"}
+    if MEASURED.exists():
+        report, wanted = from_plain(Report, json.loads(MEASURED.read_bytes())), {*wanted, "result"}
+    else:
+        print(f"{MEASURED.name} is missing, so no picture with speeds is taken for the docs.")
+    os.environ.setdefault("QT_SCALE_FACTOR", "1" if options.all else "1.5")
 
-    with tempfile.TemporaryDirectory(prefix="") as home, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory(prefix="AI-") as home, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAGEUP_CONFIG_DIR", f"{home}/config")
         patch.setenv("SAGEUP_CACHE_DIR", f"{home}/cache")
         pc, user = Pc(Path(home), patch, report), User(options.size)
@@ -61,7 +65,7 @@ def main() -> None:
             user.session.restyled.emit()
         user.wait()
         for name in walk(user, pc):
-            if options.all or name in IN_THE_DOCS:
+            if options.all or name in wanted:
                 picture(user).save(str(folder / f"{name}.png"))
         user.leave()
 

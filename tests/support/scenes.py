@@ -125,7 +125,7 @@ def _install_and_undo(user, pc, root):
     yield "installed"
     user.click("Speed")
     yield "speed"
-    user.drop(make_wheel(pc.home / "wheels", "X"))
+    user.drop(make_wheel(pc.home / "wheels", "my-package"))
     yield "add"
     user.click("Install")
     user.click("History")
