@@ -1,0 +1,119 @@
+"""Times the user's own workflow in their own ComfyUI, without and with the node."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from app.core.errors import SageUpError
+from app.core.events import Monitor, Notice, Stage
+from app.core.i18n import _
+from app.core.machine import Layout
+from app.core.resources import config_dir
+from app.jobs.inspect import load_machine
+from app.jobs.node import require_node
+from app.workflow.arms import run_arms
+from app.workflow.client import Comfy
+from app.workflow.comparison import Comparison
+from app.workflow.files import Workflow, newest_workflow, read_workflow
+from app.workflow.flags import combined, output_folder, parse_flags, usual_flags
+from app.workflow.graph import TestGraph, prepare
+from app.workflow.handover import convert
+from app.workflow.instances import Running, find_running, own_comfy
+from app.workflow.report import render_report
+
+RUN_SECONDS = 2 * 3600
+
+
+@dataclass(frozen=True)
+class Wanted:
+    workflow: Path | None = None
+    """None is the last thing that the user generated."""
+    comfy_flags: Sequence[str] = ()
+    runs: int | None = None
+    time_limit: float = RUN_SECONDS
+    """For each run."""
+
+
+class PaidNodes(SageUpError):
+    def __init__(self, names: Sequence[str]) -> None:
+        what = _("This workflow calls online services that cost money: {names}. The test may call them more than once.")
+        super().__init__(what.format(names=", ".join(names)), _("Choose another workflow, or agree to the cost."))
+
+
+def _refuse(question: PaidNodes) -> None:
+    raise question
+
+
+def compare(
+    folder: Path, wanted: Wanted, monitor: Monitor, consent: Callable[[PaidNodes], None] = _refuse
+) -> Comparison:
+    """`consent` returns only if the user agrees to pay."""
+    machine = load_machine(folder)
+    workflow = read_workflow(wanted.workflow) if wanted.workflow else None
+    layout = require_node(machine)
+    running = find_running(layout)
+    start_folder = running.start_folder if running else layout.root
+    usual = running.flags if running else usual_flags(machine, layout)
+    flags = combined(machine, usual, parse_flags(wanted.comfy_flags))
+    workflow = workflow or _last_generated(running, output_folder(layout, flags, start_folder))
+    monitor.emit(Notice(_("Testing {workflow}").format(workflow=workflow.name)))
+
+    theirs = running and running.comfy
+    busy = bool(theirs and not theirs.is_idle())
+    with contextlib.ExitStack() as stack:
+
+        def start_our_own() -> Comfy:
+            monitor.emit(Stage(_("Starting ComfyUI for the test")))
+            page = workflow.graph is None
+            comfy = stack.enter_context(own_comfy(layout, flags, monitor, start_folder=start_folder, web_page=page))
+            if not comfy.has_node():
+                raise _node_did_not_load(layout)
+            return comfy
+
+        comfy = theirs if theirs and not (busy or wanted.comfy_flags) and theirs.has_node() else start_our_own()
+        graph = _test_graph(comfy, workflow, monitor)
+        if graph.paid:
+            consent(PaidNodes(graph.paid))
+        if comfy is theirs and graph.may_save:
+            comfy = start_our_own()
+        found = run_arms(comfy, graph, workflow.name, monitor, runs=wanted.runs, time_limit=wanted.time_limit)
+    return replace(found, shared_card=busy)
+
+
+def save_report(comparison: Comparison, path: Path | None = None) -> Path:
+    """With no path, it goes beside the app's settings under a new name."""
+    try:
+        if path is None:
+            path = config_dir() / "reports" / f"SageUp-{datetime.now():%Y%m%d-%H%M%S-%f}.html"
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(render_report(comparison).encode("utf-8", "replace"))
+    except OSError as error:
+        what = _("{path} could not be written: {reason}.").format(path=path, reason=error.strerror)
+        raise SageUpError(what, _("Choose a new name in a folder that you may write to.")) from error
+    return path
+
+
+def _last_generated(running: Running | None, outputs: Path) -> Workflow:
+    if running and running.comfy and (graph := running.comfy.last_graph()):
+        return Workflow(_("Your last workflow"), graph)
+    if workflow := newest_workflow(outputs):
+        return workflow
+    raise SageUpError(
+        _("Nothing that you generated was found in ComfyUI's history or its output folder."),
+        _("Generate something in ComfyUI first, or choose a picture, a video or a workflow file."),
+    )
+
+
+def _test_graph(comfy: Comfy, workflow: Workflow, monitor: Monitor) -> TestGraph:
+    monitor.emit(Stage(_("Reading the workflow")))
+    graph = workflow.graph or convert(comfy, workflow.saved or {}, monitor)
+    return prepare(graph, comfy.request("/object_info") or {})
+
+
+def _node_did_not_load(layout: Layout) -> SageUpError:
+    return SageUpError(
+        _("ComfyUI did not load SageUp's node from {folder}.").format(folder=layout.node_dir),
+        _("Click Install Sage to update it, and check that custom nodes are not switched off."),
+    )

@@ -1,0 +1,14 @@
+"""SageUp's ComfyUI node. It needs no change to any workflow; SageUp's Undo removes it.
+
+Nothing here touches the GPU or loads a backend while ComfyUI starts.
+"""
+
+from . import api, hooks
+from .graph_nodes import SageUpAttention, SageUpCapture
+
+NODE_CLASS_MAPPINGS = {"SageUpAttention": SageUpAttention, "SageUpCapture": SageUpCapture}
+NODE_DISPLAY_NAME_MAPPINGS = {"SageUpAttention": "SageUp Attention", "SageUpCapture": "SageUp Capture (internal)"}
+WEB_DIRECTORY = "web"
+
+hooks.install()
+api.add_routes()

@@ -1,0 +1,62 @@
+"""The nodes that can stand in a workflow."""
+
+from typing import Any
+
+from . import trials
+from .pictures import sample_frames
+from .runs import CHOICE
+from .state import QUALITIES
+
+_AUTOMATIC = "auto"
+_BACKENDS = (
+    *("pytorch", "sdpa-flash", "sdpa-cudnn", "sdpa-efficient"),
+    *("sageup-mma", "sageup-wgmma", "sageattention", "comfy-kitchen"),
+)
+
+
+class SageUpAttention:
+    DESCRIPTION = "Optional: sets SageUp's backend and quality for one model. SageUp also works without this node."
+    CATEGORY, FUNCTION, RETURN_TYPES = "SageUp", "choose", ("MODEL",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        backend = {"tooltip": "Used wherever it proved right on your card. auto takes the fastest."}
+        quality = {"tooltip": "auto follows the setting in SageUp."}
+        return {
+            "required": {
+                "model": ("MODEL",),
+                "backend": ([_AUTOMATIC, *_BACKENDS], backend),
+                "quality": ([_AUTOMATIC, *QUALITIES], quality),
+            }
+        }
+
+    def choose(self, model: Any, backend: str, quality: str) -> tuple[Any]:
+        choice: dict[str, object] = {}
+        if backend != _AUTOMATIC:
+            choice["allowed"] = frozenset({backend})
+        if quality != _AUTOMATIC:
+            choice["quality"] = quality
+        chosen = model.clone()
+        chosen.model_options.setdefault("transformer_options", {})[CHOICE] = choice
+        return (chosen,)
+
+
+class SageUpCapture:
+    """Takes the place of a workflow's saving nodes in a comparison, so that no file is written."""
+
+    DESCRIPTION = "Used by SageUp's comparison. It does nothing in your own workflows."
+    CATEGORY, FUNCTION, RETURN_TYPES = "SageUp", "capture", ()
+    OUTPUT_NODE = DEV_ONLY = True
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        return {"required": {"value": ("*",), "name": ("STRING", {"default": ""})}}
+
+    @classmethod
+    def VALIDATE_INPUTS(cls, input_types: Any) -> bool:
+        return True
+
+    def capture(self, value: Any, name: str) -> tuple[()]:
+        if trials.current and name and (frames := sample_frames(value)) is not None:
+            trials.current.pictures[name] = frames
+        return ()

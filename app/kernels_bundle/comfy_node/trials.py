@@ -1,0 +1,100 @@
+"""Measures the runs of a comparison from inside, by the GPU's clock where there is one."""
+
+import itertools
+import time
+from typing import Any
+
+import comfy.model_management
+import torch
+
+_KEPT = 4
+
+current: "Trial | None" = None
+finished: dict[str, "Trial"] = {}
+"""By prompt id, the oldest first."""
+
+
+class Clock:
+    """Python runs ahead of the GPU, so a mark is an event in the GPU's own queue."""
+
+    def __init__(self, card: torch.device | None) -> None:
+        self._card = card
+        self._marks: list[Any] = []
+
+    def mark(self) -> None:
+        if self._card is None:
+            self._marks.append(time.perf_counter())
+        else:
+            event = torch.cuda.Event(enable_timing=True)
+            event.record(torch.cuda.current_stream(self._card))
+            self._marks.append(event)
+
+    def seconds(self) -> list[float]:
+        """Between the marks. The GPU must have finished."""
+        pairs = itertools.pairwise(self._marks)
+        return [end - start if self._card is None else start.elapsed_time(end) / 1000 for start, end in pairs]
+
+
+class Trial:
+    def __init__(self) -> None:
+        device = comfy.model_management.get_torch_device()
+        self._card = device if device.type == "cuda" else None
+        self._samplers: list[Clock] = []
+        self._bars: dict[Any, Clock] = {}
+        self._beside_torch = 0
+        self._offloaded = 0.0
+        self.pictures: dict[str, torch.Tensor] = {}
+        self.result: dict[str, Any] | None = None
+        if self._card is not None:
+            torch.cuda.synchronize(self._card)
+            torch.cuda.reset_peak_memory_stats(self._card)
+        self._began = time.perf_counter()
+
+    def sampler_clock(self) -> Clock:
+        self._samplers.append(Clock(self._card))
+        self._samplers[-1].mark()
+        return self._samplers[-1]
+
+    def note_progress(self, bar: Any) -> None:
+        """Stands in for the steps of node packs that have a sampler of their own."""
+        if not self._samplers:
+            self._bars.setdefault(bar, Clock(self._card)).mark()
+
+    def note_memory(self, patcher: Any = None) -> None:
+        """With dynamic VRAM, a model's weights are not in torch's own figures."""
+        if self._card is not None:
+            free, total = torch.cuda.mem_get_info(self._card)
+            self._beside_torch = max(self._beside_torch, total - free - torch.cuda.memory_reserved(self._card))
+            if patcher is not None:
+                self._offloaded = max(self._offloaded, 1 - patcher.loaded_size() / max(1, patcher.model_size()))
+
+    def finish(self, counts: dict[str, Any]) -> None:
+        peak = total = None
+        if self._card is not None:
+            torch.cuda.synchronize(self._card)
+        seconds = time.perf_counter() - self._began
+        if self._card is not None:
+            self.note_memory()
+            peak = self._beside_torch + torch.cuda.max_memory_allocated(self._card)
+            total = torch.cuda.mem_get_info(self._card)[1]
+        # A sampler's first step also loads the model, so it only counts where it is the only one.
+        steps = [step for clock in self._samplers for step in clock.seconds()[1:] or clock.seconds()]
+        no_steps: list[float] = []
+        self.result = {
+            "seconds": seconds,
+            "steps": steps or max((clock.seconds() for clock in self._bars.values()), key=sum, default=no_steps),
+            "gpu_clock": self._card is not None,
+            "peak_vram": peak,
+            "total_vram": total,
+            "offloaded": self._offloaded,
+            "counts": counts,
+        }
+        self._samplers, self._bars = [], {}
+
+
+def begin(prompt_id: str) -> None:
+    global current
+    current = finished[prompt_id] = Trial()
+    with_pictures = [key for key, trial in finished.items() if trial.pictures][-_KEPT:]
+    for key in [key for key in finished if key != prompt_id and key not in with_pictures]:
+        finished.pop(key, None)

@@ -1,0 +1,6 @@
+"""Sends each of ComfyUI's attention calls to the fastest backend that proved right for it."""
+
+from .profile import QUALITIES, Policy
+from .routing import Router
+
+__all__ = ["QUALITIES", "Policy", "Router"]

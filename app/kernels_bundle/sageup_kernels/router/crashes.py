@@ -1,0 +1,87 @@
+"""Lets the next start know which backend was running when the process died.
+
+Each process maps a small file and sets a byte in it for the length of a backend's call. That costs no system call,
+and the operating system keeps the byte however the process ends.
+"""
+
+import atexit
+import contextlib
+import mmap
+import sys
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+from typing import IO
+
+IDLE, RUNNING, ON_TRIAL = 0, 1, 2
+"""A marker's first byte."""
+BROKE_THE_CARD = 3
+_NAME_AT, _SIZE = 1, 64
+_PATTERN = "node-v1-*.marker"
+_BENEFIT_OF_THE_DOUBT_SECONDS = 6 * 3600
+
+
+def crashed_backends(folder: Path, since: float) -> frozenset[str]:
+    """Those to avoid. Deaths before `since`, the time of the last GPU test, are forgiven.
+
+    Closing ComfyUI in mid-run can look like a crash, so a single death outside a checked call only counts for a while.
+    """
+    strikes: Counter[str] = Counter()
+    for path in folder.glob(_PATTERN):
+        with contextlib.suppress(OSError):
+            with path.open("r+b") as file:
+                _lock(file)  # fails while its process lives
+                content, written = file.read(_SIZE), path.stat().st_mtime
+            name = content[_NAME_AT:].rstrip(b"\0").decode("ascii", "replace")
+            if not name or content[0] == IDLE or written < since:
+                path.unlink()
+            else:
+                doubtful = content[0] == RUNNING and time.time() - written > _BENEFIT_OF_THE_DOUBT_SECONDS
+                strikes[name] += 1 if doubtful else 2
+    return frozenset(name for name, count in strikes.items() if count >= 2)
+
+
+class Marker:
+    """One backend's, in this process. Where no file can be written, it marks in memory alone."""
+
+    def __init__(self, folder: Path | None, backend: str) -> None:
+        content = bytes(_NAME_AT) + backend.encode().ljust(_SIZE - _NAME_AT, b"\0")
+        self.state: mmap.mmap | bytearray = bytearray(content)
+        self._path = folder and folder / _PATTERN.replace("*", uuid.uuid4().hex[:12])
+        if self._path:
+            with contextlib.suppress(OSError, ValueError):
+                self._file = self._path.open("x+b", buffering=0)
+                _lock(self._file)
+                self._file.write(content)
+                self.state = mmap.mmap(self._file.fileno(), _SIZE)
+                atexit.register(self.close)
+
+    def touch(self) -> None:
+        """Writing through a map does not reliably move the file's time."""
+        if self._path and isinstance(self.state, mmap.mmap):
+            with contextlib.suppress(OSError):
+                self._file.seek(_SIZE - 1)
+                self._file.write(b"\0")
+
+    def close(self) -> None:
+        if self._path and isinstance(self.state, mmap.mmap):
+            state, self.state = self.state, bytearray(self.state)
+            state.close()
+            self._file.close()
+            if self.state[0] != BROKE_THE_CARD:
+                with contextlib.suppress(OSError):
+                    self._path.unlink()
+
+
+def _lock(file: IO[bytes]) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(_SIZE)  # Windows locks keep readers out, so lock past the end
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        file.seek(0)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

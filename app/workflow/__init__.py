@@ -1,0 +1,1 @@
+"""Runs the user's workflow in their ComfyUI, before and after."""

@@ -1,0 +1,62 @@
+"""Runs a workflow without and with the node, and gathers what the node measured."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+from app.core.events import Monitor, Progress, Stage
+from app.core.i18n import _
+from app.workflow.client import Comfy
+from app.workflow.comparison import Arm, Comparison, Pair, Picture
+from app.workflow.graph import TestGraph
+
+_QUICK_JOB_SECONDS, _SLOW_JOB_SECONDS = 3, 60
+
+
+def run_arms(
+    comfy: Comfy, graph: TestGraph, name: str, monitor: Monitor, *, runs: int | None, time_limit: float
+) -> Comparison:
+    """With no `runs`, a quick workflow gets more of them than a slow one."""
+    timed: dict[bool, list[Mapping[str, Any]]] = {False: [], True: []}
+    last_job: dict[bool, str] = {}
+
+    def run(enabled: bool, label: str) -> Mapping[str, Any]:
+        monitor.emit(Stage(label))
+        last_job[enabled], measured = comfy.run(
+            *(graph.fresh(), {"enabled": enabled}, monitor),
+            time_limit=time_limit,
+            on_step=lambda done, total: monitor.emit(Progress(_("Steps"), done, total)),
+        )
+        return measured
+
+    def warm_up(enabled: bool) -> Mapping[str, Any]:
+        return run(enabled, _("Warming up with SageUp") if enabled else _("Warming up without SageUp"))
+
+    def time(enabled: bool) -> None:
+        label = _("Run {number} of {runs} with SageUp") if enabled else _("Run {number} of {runs} without SageUp")
+        timed[enabled].append(run(enabled, label.format(number=len(timed[enabled]) + 1, runs=runs)))
+
+    sampling = sum(warm_up(False)["steps"])
+    runs = runs or (5 if sampling < _QUICK_JOB_SECONDS else 3 if sampling < _SLOW_JOB_SECONDS else 2)
+    # Taking turns cancels the drift of a card that heats up, but a compiled model would compile anew at each turn.
+    for _turn in range(runs if graph.compiles else 0):
+        time(False)
+    warm_up(True)
+    for _turn in range(runs):
+        if not graph.compiles:
+            time(False)
+        time(True)
+
+    judged = comfy.request("/sageup/likeness", {"before": last_job[False], "after": last_job[True]}) or []
+    pairs = tuple(
+        Pair(graph.captures[one["name"]], _picture(one["before"]), _picture(one["after"]), one["similarity"])
+        for one in judged
+    )
+    stats = comfy.request("/system_stats")
+    system, device = stats["system"], stats["devices"][0]["name"].partition(" : ")[0].split(" ", 1)[-1]
+    versions = str(system.get("comfyui_version")), str(system.get("pytorch_version"))
+    return Comparison(name, device, *versions, Arm.of(timed[False]), Arm.of(timed[True]), pairs)
+
+
+def _picture(shown: Mapping[str, Any]) -> Picture:
+    return Picture(base64.b64decode(shown["png"]), shown["flaw"])

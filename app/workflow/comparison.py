@@ -1,0 +1,155 @@
+"""What a comparison found. Every figure in it was measured inside ComfyUI."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from app.core.i18n import _
+from app.core.plain import from_plain
+from app.core.units import format_bytes
+from app.workflow.counts import Counts
+
+_SMALLEST_REAL_CHANGE = 0.03
+_OFFLOADED, _FULL = 0.05, 0.97
+_LOOKS_DIFFERENT = 0.8
+
+
+@dataclass(frozen=True)
+class Arm:
+    seconds_per_step: float | None
+    """The median of the runs. None if the workflow reported no steps."""
+    step_range: tuple[float, float] | None
+    """Of the fastest and the slowest run."""
+    seconds: float
+    """From the samplers to the finished result. Loading and text encoding are cached, and nothing is saved."""
+    seconds_range: tuple[float, float]
+    runs: int
+    peak_vram: int | None
+    spills: bool
+    gpu_clock: bool
+    counts: Counts
+
+    @classmethod
+    def of(cls, measured: Sequence[Mapping[str, Any]]) -> "Arm":
+        steps = [statistics.fmean(run["steps"]) for run in measured if run["steps"]]
+        seconds = [run["seconds"] for run in measured]
+        on_card = [run for run in measured if run["peak_vram"] is not None]
+        return cls(
+            statistics.median(steps) if steps else None,
+            (min(steps), max(steps)) if steps else None,
+            statistics.median(seconds),
+            (min(seconds), max(seconds)),
+            len(measured),
+            max((run["peak_vram"] for run in on_card), default=None),
+            any(run["offloaded"] > _OFFLOADED or run["peak_vram"] > _FULL * run["total_vram"] for run in on_card),
+            measured[-1]["gpu_clock"],
+            from_plain(Counts, measured[-1]["counts"]),
+        )
+
+
+@dataclass(frozen=True)
+class Picture:
+    png: bytes
+    flaw: Literal["black", "noise"] | None
+
+
+@dataclass(frozen=True)
+class Pair:
+    title: str
+    before: Picture
+    after: Picture
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workflow: str
+    device: str
+    comfyui: str
+    torch: str
+    before: Arm
+    after: Arm
+    pairs: tuple[Pair, ...]
+    shared_card: bool = False
+    """Whether the user's own ComfyUI was busy meanwhile."""
+
+    @property
+    def similarity(self) -> float | None:
+        """Of the least similar result; 1 is identical."""
+        return min((pair.similarity for pair in self.pairs), default=None)
+
+    @property
+    def speedup(self) -> float:
+        before, after = self.before, self.after
+        if before.seconds_per_step and after.seconds_per_step:
+            return before.seconds_per_step / after.seconds_per_step
+        return before.seconds / after.seconds
+
+    @property
+    def verdict(self) -> Literal["faster", "slower", "same"]:
+        before, after = self.before.step_range, self.after.step_range
+        if not (before and after):
+            before, after = self.before.seconds_range, self.after.seconds_range
+        overlap = before[0] <= after[1] and after[0] <= before[1]
+        if overlap or abs(self.speedup - 1) < _SMALLEST_REAL_CHANGE or self.after.counts.changed_nothing:
+            return "same"
+        return "faster" if self.speedup > 1 else "slower"
+
+    @property
+    def headline(self) -> str:
+        if self.verdict == "same":
+            return _("No real difference")
+        if self.verdict == "faster":
+            return _("{factor} times as fast with SageUp").format(factor=f"{self.speedup:.2f}")
+        return _("{share} slower with SageUp").format(share=f"{1 / self.speedup - 1:.0%}")
+
+    @property
+    def warnings(self) -> list[str]:
+        before, after = {pair.before.flaw for pair in self.pairs}, {pair.after.flaw for pair in self.pairs}
+        similarity = 1 if self.similarity is None else self.similarity
+        cases = [
+            ("black" in after - before, _("The result is black with SageUp. Choose the Exact setting.")),
+            ("noise" in after - before, _("The result looks like noise with SageUp. Choose the Exact setting.")),
+            ("black" in before, _("The result is black without SageUp, so something else is the cause.")),
+            ("noise" in before, _("The result looks like noise without SageUp, so something else is the cause.")),
+            (similarity < _LOOKS_DIFFERENT, _("The two results differ visibly. Look at both before you decide.")),
+            (
+                self.before.spills or self.after.spills,
+                _("The model does not fit into the card's memory. A smaller model or size may gain you more."),
+            ),
+            (self.shared_card, _("Your own ComfyUI was busy during the test, so the times are not reliable.")),
+            (not self.pairs, _("The workflow gave no picture, so only the times were compared.")),
+        ]
+        return [text for applies, text in cases if applies]
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """What was measured, without and with SageUp."""
+        arms = self.before, self.after
+        rows = [
+            (_("One step"), *(_spread(arm.seconds_per_step, arm.step_range) for arm in arms)),
+            (_("Whole job"), *(_spread(arm.seconds, arm.seconds_range) for arm in arms)),
+            (_("Most card memory in use"), *(format_bytes(arm.peak_vram) if arm.peak_vram else "" for arm in arms)),
+        ]
+        return [(name, before, after) for name, before, after in rows if before and after]
+
+    @property
+    def method(self) -> str:
+        return _(
+            "The middle of {runs} runs each after a warm-up, with the fastest and slowest in brackets. "
+            "Loading models, reading the prompt and saving files are not counted."
+        ).format(runs=self.after.runs)
+
+
+def describe_similarity(similarity: float) -> str:
+    if similarity == 1:
+        return _("The two results are identical.")
+    return _("Similarity: {score} (1 is identical).").format(score=f"{min(similarity, 0.999):.3f}")
+
+
+def _spread(middle: float | None, bounds: tuple[float, float] | None) -> str:
+    if middle is None or bounds is None:
+        return ""
+    decimals = 1 if middle >= 10 else 2 if middle >= 1 else 3 if middle >= 0.1 else 4
+    value, low, high = (f"{number:.{decimals}f}" for number in (middle, *bounds))
+    return _("{value} s ({low} to {high})").format(value=value, low=low, high=high)

@@ -1,0 +1,108 @@
+"""The text that ComfyUI stores inside PNG, WebP and MP4 files. Pictures and video data are skipped, never read."""
+
+import contextlib
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+LARGEST_TEXT = 64 * 2**20
+_Texts = Iterator[tuple[str, bytes]]
+
+
+def embedded_texts(file: BinaryIO) -> dict[str, bytes] | None:
+    """By lower-case key. None if it is no such file; a damaged one gives what came before the damage."""
+    start = file.read(12)
+    if start.startswith(b"\x89PNG\r\n\x1a\n"):
+        texts = _png(file)
+    elif start[:4] == b"RIFF" and start[8:] == b"WEBP":
+        texts = _webp(file)
+    elif start[4:8] == b"ftyp":
+        texts = _mp4(file)
+    else:
+        return None
+    found: dict[str, bytes] = {}
+    with contextlib.suppress(struct.error, zlib.error, ValueError, OverflowError):
+        for key, text in texts:
+            found.setdefault(key.lower(), text)
+    return found
+
+
+def _read(file: BinaryIO, size: int) -> bytes:
+    return file.read(min(size, LARGEST_TEXT))
+
+
+def _png(file: BinaryIO) -> _Texts:
+    position = 8
+    while True:
+        file.seek(position)
+        size, kind = struct.unpack(">I4s", file.read(8))
+        position += size + 12
+        if kind in (b"tEXt", b"zTXt", b"iTXt", b"comf"):  # the last is ComfyUI's own, in animated PNGs
+            key, _, text = _read(file, size).partition(b"\0")
+            compressed = kind == b"zTXt" or (kind == b"iTXt" and text[:1] == b"\1")
+            if kind == b"iTXt":
+                text = text[2:].split(b"\0", 2)[-1]
+            elif compressed:
+                text = text[1:]
+            text = zlib.decompressobj().decompress(text, LARGEST_TEXT) if compressed else text
+            yield key.decode("latin-1"), text.decode("latin-1").encode() if kind in (b"tEXt", b"zTXt") else text
+        elif not kind.isalpha():
+            return
+
+
+def _webp(file: BinaryIO) -> _Texts:
+    while True:
+        kind, size = struct.unpack("<4sI", file.read(8))
+        if kind == b"EXIF":
+            yield from _exif(_read(file, size).removeprefix(b"Exif\0\0"))
+        if kind == b"EXIF" or not kind.strip(b"\0"):
+            return
+        file.seek(size + size % 2, io.SEEK_CUR)
+
+
+def _exif(tiff: bytes) -> _Texts:
+    """ComfyUI puts `key:text` into tags that were meant for the camera's name."""
+    order = "<" if tiff[:2] == b"II" else ">"
+    (first,) = struct.unpack_from(f"{order}I", tiff, 4)
+    (count,) = struct.unpack_from(f"{order}H", tiff, first)
+    for index in range(min(count, 256)):
+        _tag, _kind, size, offset = struct.unpack_from(f"{order}HHII", tiff, first + 2 + 12 * index)
+        key, colon, _ = tiff[offset : offset + min(size, 16)].partition(b":")
+        if size > 4 and colon and key.lower() in (b"prompt", b"workflow"):
+            yield key.decode(), tiff[offset + len(key) + 1 : offset + size].rstrip(b"\0")
+
+
+def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+    """Each box's type, and where its content starts and ends."""
+    while start + 8 <= end:
+        file.seek(start)
+        size, kind = struct.unpack(">I4s", file.read(8))
+        if size == 1:
+            (size,) = struct.unpack(">Q", file.read(8))
+        content, start = file.tell(), min(start + size, end) if size else end
+        if start < content:
+            return
+        yield kind, content, start
+
+
+def _inside(file: BinaryIO, start: int, end: int, *path: bytes) -> Iterator[tuple[int, int]]:
+    for kind, content, stop in _boxes(file, start, end):
+        if kind == path[0]:
+            yield from _inside(file, content, stop, *path[1:]) if path[1:] else [(content, stop)]
+
+
+def _mp4(file: BinaryIO) -> _Texts:
+    size = file.seek(0, io.SEEK_END)
+    for start, end in [*_inside(file, 0, size, b"moov", b"udta", b"meta"), *_inside(file, 0, size, b"moov", b"meta")]:
+        file.seek(start)
+        start += 4 if file.read(4) == bytes(4) else 0  # MP4 has a version here, and QuickTime has not
+        names = {b"\xa9cmt": "comment"}
+        for first, last in _inside(file, start, end, b"keys"):
+            for number, (_space, name, stop) in enumerate(_boxes(file, first + 8, last), 1):
+                names[struct.pack(">I", number)] = _read(file, stop - name).decode("latin-1")
+        for first, last in _inside(file, start, end, b"ilst"):
+            for key, item, stop in _boxes(file, first, last):
+                for data, data_end in _inside(file, item, stop, b"data") if key in names else ():
+                    yield names[key], _read(file, data_end - data)[8:]

@@ -1,0 +1,107 @@
+"""Finds the workflow in whatever the user hands over."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.workflow.embedded import LARGEST_TEXT, embedded_texts
+
+Graph = dict[str, dict[str, Any]]
+"""ComfyUI's API format: node id to `class_type` and `inputs`."""
+
+RESULT_SUFFIXES = (".png", ".webp", ".mp4", ".mov")
+SUFFIXES = (*RESULT_SUFFIXES, ".json")
+_OUTPUTS_TRIED = 20
+_DEEPEST_WRAPPING = 3
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    graph: Graph | None
+    saved: Mapping[str, Any] | None = None
+    """Where there is no graph: the UI's own format, which only its web page can convert."""
+
+
+def read_workflow(path: Path) -> Workflow:
+    try:
+        with path.open("rb") as file:
+            texts = embedded_texts(file)
+            file.seek(0)
+            document = _parse(file.read(LARGEST_TEXT)) if texts is None else texts
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        what = _("{file} could not be read: {reason}.").format(file=path.name, reason=reason)
+        raise SageUpError(what, _("Choose a picture, a video or a workflow file that ComfyUI saved.")) from error
+    candidates = list(_unwrapped(document, _DEEPEST_WRAPPING))
+    if graph := next(filter(None, map(as_graph, candidates)), None):
+        return Workflow(path.name, graph)
+    if saved := next(filter(_is_saved_from_the_ui, candidates), None):
+        return Workflow(path.name, None, saved)
+    if texts is None:
+        advice = _("Choose a PNG, WebP or MP4 file that ComfyUI made, or a workflow that it saved.")
+    else:
+        advice = _("Chat apps and editors remove it. Use the original file from ComfyUI's output folder.")
+    raise SageUpError(_("There is no workflow in {file}.").format(file=path.name), advice)
+
+
+def newest_workflow(output_folder: Path) -> Workflow | None:
+    stamped = []
+    for folder, _folders, names in os.walk(output_folder):
+        for path in (Path(folder, name) for name in names if name.lower().endswith(RESULT_SUFFIXES)):
+            with contextlib.suppress(OSError):
+                stamped.append((path.stat().st_mtime_ns, path))
+    for _time, path in sorted(stamped, reverse=True)[:_OUTPUTS_TRIED]:
+        with contextlib.suppress(SageUpError):
+            return read_workflow(path)
+    return None
+
+
+def as_graph(document: object) -> Graph | None:
+    """Keeps only what ComfyUI runs. A node with no type stays, so that it can be named as missing."""
+    if not isinstance(document, dict):
+        return None
+    nodes = {key: node for key, node in document.items() if isinstance(node, dict) and "inputs" in node}
+    if not any(isinstance(node.get("class_type"), str) for node in nodes.values()):
+        return None
+    graph = {}
+    for key, node in nodes.items():
+        kind, meta = node.get("class_type"), node.get("_meta")
+        title = meta.get("title") if isinstance(meta, dict) else None
+        if not isinstance(node["inputs"], dict):
+            return None
+        graph[key] = {"class_type": kind if isinstance(kind, str) else "", "inputs": node["inputs"]}
+        if isinstance(title, str):
+            graph[key]["_meta"] = {"title": title}
+    return graph
+
+
+def _is_saved_from_the_ui(document: dict[str, Any]) -> bool:
+    nodes = document.get("nodes")
+    return isinstance(nodes, list) and any(isinstance(node, dict) and "type" in node for node in nodes)
+
+
+def _unwrapped(document: object, depth: int) -> Iterator[dict[str, Any]]:
+    """Video nodes wrap the graph in a comment, sometimes as JSON inside a JSON string."""
+    if isinstance(document, bytes | str):
+        document = _parse(document)
+    if isinstance(document, str):
+        document = _parse(document)
+    if isinstance(document, dict):
+        yield document
+        for key in ("prompt", "workflow", "comment") if depth else ():
+            yield from _unwrapped(document.get(key), depth - 1)
+
+
+def _parse(text: bytes | str) -> object:
+    """Given bytes, Python's reader detects UTF-16 and a byte order mark. NaN would upset the web page."""
+    try:
+        return json.loads(text, strict=False, parse_constant=lambda _name: None)
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,159 @@
+"""Turns a workflow into one that can be timed again and again, and that saves nothing."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.workflow.files import Graph
+
+CAPTURE = "SageUpCapture"
+_SHOWN = ("IMAGE", "VIDEO", "LATENT")
+_RESULTS = (*_SHOWN, "AUDIO", "MESH")
+_MOST_PICTURES = 4
+_FIXED_SEED = 1
+
+Catalogue = Mapping[str, Mapping[str, Any]]
+"""ComfyUI's `/object_info`."""
+_Link = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class TestGraph:
+    __test__ = False
+
+    nodes: Graph
+    captures: Mapping[str, str]
+    """The id of each capturing node, to the title of the node that it stands in for."""
+    rerun: frozenset[str]
+    paid: tuple[str, ...]
+    may_save: bool
+    """Whether a node that cannot be left out may write to the output or temp folder."""
+
+    @property
+    def compiles(self) -> bool:
+        return any("compile" in node["class_type"].lower() for node in self.nodes.values())
+
+    def fresh(self) -> Graph:
+        """An undeclared input defeats ComfyUI's cache from the samplers on, and changes no pixel."""
+        nonce = {"_sageup": uuid.uuid4().hex}
+        return {
+            key: node | {"inputs": node["inputs"] | nonce} if key in self.rerun else node
+            for key, node in self.nodes.items()
+        }
+
+
+def prepare(graph: Graph, catalogue: Catalogue) -> TestGraph:
+    require_nodes(
+        title_of(node) if not node["class_type"] else node["class_type"]
+        for node in graph.values()
+        if node["class_type"] not in catalogue
+    )
+    view = _View(graph, catalogue)
+    results: dict[_Link, str] = {}
+    for key in graph:
+        for link in view.results_of(key):
+            results.setdefault(link, title_of(graph[key]))
+    samplers = {key for key in graph if view.samples(key)}
+    sampled = [link for link in results if samplers & view.needed([link[0]])]
+    links = sorted(sampled or results, key=lambda link: view.type_of(link) not in _SHOWN[:2])
+    if not links:
+        raise SageUpError(
+            _("This workflow makes no picture, video or sound."), _("Add a node that saves its result, and try again.")
+        )
+    needed = view.needed(link[0] for link in links)
+    nodes = {key: graph[key] | {"inputs": view.inputs(key)} for key in graph if key in needed}
+    captures = {}
+    for number, link in enumerate(links):
+        key = f"sageup{number}"
+        name = key if number < _MOST_PICTURES else ""
+        nodes[key] = {"class_type": CAPTURE, "inputs": {"value": list(link), "name": name}}
+        captures[key] = results[link]
+    paid = sorted({title_of(graph[key]) for key in needed if view.info(key).get("api_node")})
+    rerun = (samplers & needed) or {key for key in needed if not view.info(key).get("api_node")}
+    may_save = any(view.info(key).get("output_node") for key in needed)
+    return TestGraph(nodes, captures, frozenset({*rerun, *captures}), tuple(paid), may_save)
+
+
+def require_nodes(missing: Iterable[str]) -> None:
+    if names := ", ".join(sorted(set(missing))):
+        raise SageUpError(
+            _("The workflow uses nodes that this ComfyUI does not have: {names}.").format(names=names),
+            _("Install them with ComfyUI's Manager, check that the workflow runs there, and try again."),
+        )
+
+
+def title_of(node: Mapping[str, Any]) -> str:
+    return str(node.get("_meta", {}).get("title") or node["class_type"] or "?")
+
+
+@dataclass(frozen=True)
+class _View:
+    graph: Graph
+    catalogue: Catalogue
+
+    def info(self, key: str) -> Mapping[str, Any]:
+        return self.catalogue[self.graph[key]["class_type"]]
+
+    def type_of(self, link: _Link) -> str:
+        outputs = self.info(link[0]).get("output") or ()
+        return str(outputs[link[1]]) if 0 <= link[1] < len(outputs) else ""
+
+    def links(self, key: str) -> list[_Link]:
+        return list(filter(None, map(self._as_link, self.graph[key]["inputs"].values())))
+
+    def samples(self, key: str) -> bool:
+        outputs = self.info(key).get("output") or ()
+        takes = [self.type_of(link) for link in self.links(key)]
+        has_model = any(kind in ("GUIDER", "BASIC_PIPE") or kind.endswith("MODEL") for kind in takes)
+        by_name = "sampler" in self.graph[key]["class_type"].lower()
+        return (
+            (has_model or by_name) and any(kind in outputs for kind in _RESULTS) and not self.info(key).get("api_node")
+        )
+
+    def results_of(self, key: str) -> Iterator[_Link]:
+        """What an output node would have saved or shown."""
+        if not self.info(key).get("output_node"):
+            return
+        if self.samples(key):
+            own = ((key, slot) for slot in range(len(self.info(key)["output"])))
+            yield from (link for link in own if self.type_of(link) in _RESULTS)
+        else:
+            yield from (self._source(link) for link in self.links(key) if self.type_of(link) in (*_RESULTS, "*"))
+
+    def inputs(self, key: str) -> dict[str, Any]:
+        """Some seed nodes take -1 for "another one each time"."""
+        inputs = {}
+        for name, value in self.graph[key]["inputs"].items():
+            link = self._as_link(value)
+            inputs[name] = (
+                list(self._source(link)) if link else _FIXED_SEED if "seed" in name and value == -1 else value
+            )
+        return inputs
+
+    def needed(self, keys: Iterable[str]) -> set[str]:
+        found, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in found:
+                found.add(key)
+                waiting += (self._source(link)[0] for link in self.links(key))
+        return found
+
+    def _as_link(self, value: object) -> _Link | None:
+        match value:
+            case [str(key), int(slot)] if key in self.graph:
+                return key, slot
+        return None
+
+    def _source(self, link: _Link) -> _Link:
+        """Goes round the nodes that save or show a result and hand it on unchanged."""
+        for _hop in self.graph:
+            kind, name = self.type_of(link), self.graph[link[0]]["class_type"]
+            same = [other for other in self.links(link[0]) if self.type_of(other) == kind]
+            hands_on = self.info(link[0]).get("output_node") and name.startswith(("Save", "Preview"))
+            if not (hands_on and kind in _RESULTS and len(same) == 1):
+                break
+            link = same[0]
+        return link
