@@ -28,5 +28,10 @@ def wine_rig():
 
 
 @pytest.fixture(scope="session")
+def nvrtc_rig():
+    return _rig("SAGEUP_NVRTC_RIG", "make-nvrtc-rig")
+
+
+@pytest.fixture(scope="session")
 def comfy_rig():
     return _rig("SAGEUP_COMFY_RIG", "make-comfy-rig")

@@ -65,7 +65,8 @@ def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bo
         request, records = Path(folder, "request.json"), Path(folder, "records.jsonl")
         request.write_text(json.dumps({"probe": name, "models": [shape for shape in shapes if shape["race"]]}))
         records.touch()
-        command = [layout.python, "-s", "-c", _START, "" if installed_copy else BUNDLE_DIR, request, records]
+        source = "" if installed_copy else str(BUNDLE_DIR)
+        command: list[str | Path] = [layout.python, "-s", "-c", _START, source, request, records]
         # A fresh Triton cache, so that this Python's compiler and headers are what is tested.
         env = {"SAGEUP_CACHE_DIR": str(cache_dir().absolute()), "TRITON_CACHE_DIR": str(Path(folder, "triton-cache"))}
         try:

@@ -79,15 +79,20 @@ def torch_nvrtc() -> Nvrtc:
     raise KernelError(f"The NVRTC library that comes with torch could not be loaded. {' '.join(reasons)}")
 
 
+def windows_libraries(folder: Path) -> Iterator[Path]:
+    return filter(_is_main, folder.glob("nvrtc64_*.dll"))
+
+
 def _candidates(major: str) -> Iterator[Path]:
     package = Path(torch.__file__).parent
     # CUDA 11's library is numbered 11.2 in every release.
     name = "libnvrtc.so.11.2" if major == "11" else f"libnvrtc.so.{major}"
-    yield from filter(_is_main, package.glob("lib/nvrtc64_*.dll"))
+    yield from windows_libraries(package / "lib")
     for folder in (package.parent, *map(Path, sys.path)):
         yield from folder.glob(f"nvidia/*/lib/{name}")
     yield from filter(_is_main, package.glob("lib/libnvrtc-????????.so*"))
-    yield from filter(_is_main, Path(sys.prefix).glob(f"**/bin/nvrtc64_{major}*.dll"))  # conda
+    yield from windows_libraries(Path(sys.prefix, "bin"))  # conda
+    yield from windows_libraries(Path(sys.prefix, "Library/bin"))
     yield Path(name)
 
 

@@ -51,7 +51,7 @@ class Schedule:
         slots = card.multiprocessors * tiling.blocks
         at_once = slabs_at_once(slabs, budget // slab_bytes, slab_blocks, slots)
 
-        self._tiles_bytes = at_once * slab_bytes
+        self._tiles_bytes = at_once * slab_bytes + tiling.tile_bytes(variant.head_dim)  # mma.cu reads a tile ahead
         self._workspace_bytes = self._tiles_bytes + slabs * _SURVEY_ARRAYS * padded_dim(variant.head_dim) * 4
         self._rounds = []
         for first in range(0, slabs, at_once):

@@ -10,8 +10,10 @@ FAMILIES = ("mma", "wgmma")
 OLDEST_ARCH = 75
 WGMMA_ARCH = 90
 WGMMA_HEAD_DIMS = (64, 128)
+TUNED_HEAD_DIMS = (64, 128)
 LARGEST_HEAD_DIM = 256
 
+_MOST_TILINGS = 4  # each costs seconds of compiling during the install
 _SOURCE_DIR = Path(__file__).with_name("cuda")
 _SHARED_SOURCES = ("common.cuh", "rotate.cuh", "prepare.cu", "softmax.cuh")
 
@@ -33,17 +35,15 @@ class Tiling:
     family: str
     keys: int
     warps: int
-    row_tiles: int = 1
-    """Tiles of 16 queries for each warp."""
     blocks: int = 1
     """Blocks that are to fit one multiprocessor, which caps the registers."""
-    stages: int = 1
-    overlap: bool = False
-    """More independent work in flight, for more registers."""
+    stages: int = 2
+    early_values: bool = False
+    """Keeps the tensor cores busy for more of the softmax. Meant for cards on which they are the slowest unit."""
 
     @property
     def rows(self) -> int:
-        return self.warps * self.row_tiles * 16
+        return self.warps * 16
 
     @property
     def threads(self) -> int:
@@ -55,8 +55,12 @@ class Tiling:
         return 128 + self.keys * (4 + padded_dim(head_dim) + head_dim)
 
     def shared_bytes(self, head_dim: int) -> int:
-        barriers = 16 * self.stages if self.family == "wgmma" else 0
-        return self.stages * self.tile_bytes(head_dim) + self.rows * padded_dim(head_dim) + barriers
+        """The size of the family's `Shared`."""
+        tiles_and_states = self.stages * self.tile_bytes(head_dim) + self.warps * 1024
+        if self.family == "wgmma":
+            return tiles_and_states + self.rows * head_dim + 16 * self.stages  # queries, and two barriers to a stage
+        half_the_queries = self.rows * (padded_dim(head_dim) // 64 * 32)
+        return tiles_and_states + (half_the_queries if head_dim > 96 else 0)
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,9 @@ class Variant:
             "CAUSAL": self.causal,
             "KEYS": tiling.keys,
             "WARPS": tiling.warps,
-            "ROW_TILES": tiling.row_tiles,
             "BLOCKS": tiling.blocks,
             "STAGES": tiling.stages,
-            "OVERLAP": tiling.overlap,
+            "EARLY_VALUES": tiling.early_values,
         }
         return (
             "".join(f"#define {name} {int(value)}\n" for name, value in defines.items())
@@ -107,21 +110,18 @@ def shared_memory_limit(arch: int) -> int:
 def tilings(family: str, arch: int, head_dim: int) -> tuple[Tiling, ...]:
     """The tilings worth timing on this card. The first is used until they have been timed."""
     if family == "wgmma":
-        return (
-            Tiling("wgmma", 128, 12, stages=4, overlap=head_dim == 64),
-            Tiling("wgmma", 128, 8, stages=4, overlap=True),
-        )
-    if head_dim > 128:
-        choices = [Tiling("mma", 64, 4, blocks=2), Tiling("mma", 64, 8)]
-    elif arch == OLDEST_ARCH:
-        choices = [Tiling("mma", 64, 8, row_tiles=2), Tiling("mma", 64, 4, blocks=2), Tiling("mma", 128, 8)]
-    else:
-        choices = [
-            Tiling("mma", 128, 4, row_tiles=2, blocks=2),
-            Tiling("mma", 64, 4, row_tiles=2, blocks=2, overlap=True),
-            Tiling("mma", 128, 4, blocks=3),
-        ]
-    return tuple(tiling for tiling in choices if tiling.shared_bytes(head_dim) <= shared_memory_limit(arch))
+        return (Tiling("wgmma", keys=128, warps=12, stages=4),)
+    choices = (
+        Tiling("mma", keys, warps, blocks, stages, early)
+        for stages in (2, 1)
+        for keys in ((128, 64) if head_dim <= 128 else (64,))
+        # Two small blocks drift apart and so overlap better, but each holds its own copy of K and V.
+        for warps, blocks in ((4, 2), (8, 1))
+        for early in (False, True)
+    )
+    limit = shared_memory_limit(arch)
+    fitting = [tiling for tiling in choices if tiling.blocks * (tiling.shared_bytes(head_dim) + 512) <= limit]
+    return tuple(fitting[: _MOST_TILINGS if head_dim in TUNED_HEAD_DIMS else 1])
 
 
 @cache

@@ -55,8 +55,15 @@ struct Tile {
 INLINE int lane_id() { return threadIdx.x & 31; }
 INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
+// The assembler moves nothing across this otherwise idle instruction. Left alone, it bunches up the work of one
+// unit while the others wait.
+INLINE void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
+
+// The same value, but nothing computed from it earlier is reused.
+INLINE u32 opaque(u32 x) { return __shfl_sync(~0u, x, lane_id()); }
+
 INLINE float exp2_fast(float x) {
-  asm("ex2.approx.ftz.f32 %0,%0;" : "+f"(x));
+  asm volatile("ex2.approx.ftz.f32 %0,%0;" : "+f"(x));
   return x;
 }
 

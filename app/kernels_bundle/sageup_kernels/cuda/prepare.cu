@@ -5,6 +5,7 @@
 
 constexpr int SAMPLES = 256, SURVEY_THREADS = 256, SURVEY_ROWS = SURVEY_THREADS / V_GROUPS;
 
+// 24 well-mixed bits.
 INLINE u32 scramble(u32 x) {
   x *= 0x9e3779b1u;
   return (x ^ x >> 15) * 0x85ebca6bu >> 8;
@@ -12,7 +13,7 @@ INLINE u32 scramble(u32 x) {
 
 // Evenly spread, with jitter so that no period in the data is missed.
 INLINE int sampled_row(int sample, int length) {
-  return length <= SAMPLES ? sample : ((i64)sample * length + scramble(sample) % length) / SAMPLES;
+  return length <= SAMPLES ? sample : __umulhi(sample << 24 | scramble(sample), length);
 }
 
 // One block for each slab; threadIdx.y picks Q, K or V.
@@ -20,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
   __shared__ float partial[3][SURVEY_ROWS][HEAD_DIM], counts[3][SURVEY_ROWS];
   __shared__ float means[3][HEAD_DIM], spreads[3][HEAD_DIM];
   const int slab = blockIdx.x, which = threadIdx.y, lane_row = threadIdx.x / V_GROUPS, first = threadIdx.x % V_GROUPS * 8;
-  const bool is_q = which == 0, reads = lane_row < SURVEY_ROWS;
+  const bool is_q = which == 0, reads = lane_row < SURVEY_ROWS, masked = !is_q && call.key_mask != NONE;
   const Tensor& tensor = is_q ? call.q : which == 1 ? call.k : call.v;
   const int length = is_q ? call.q_len : call.kv_len, group = is_q ? call.group() : 1;
   const int batch = slab / call.kv_heads, first_head = slab % call.kv_heads * group;
@@ -34,10 +35,10 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
     UNROLL for (int n = 0; n < AT_ONCE; n++) {
       const int sample = min(from + n * SURVEY_ROWS, samples - 1);
       rows[n] = sampled_row(sample, length);
-      load_channels(tensor, tensor.at(batch, first_head + sample % group, rows[n]), first, x[n]);
+      load_channels(tensor, tensor.at(batch, first_head + __umulhi(sample * 0x9e3779b1u, group), rows[n]), first, x[n]);
     }
     UNROLL for (int n = 0; n < AT_ONCE; n++)
-      if (from + n * SURVEY_ROWS < samples && (is_q || key_bias(call, slab, rows[n]) > -1e4f)) {
+      if (from + n * SURVEY_ROWS < samples && (!masked || key_bias(call, slab, rows[n]) > -1e4f)) {
         count++;
         UNROLL for (int i = 0; i < 8; i++) sums[0][i] += x[n][i], sums[1][i] = fmaf(x[n][i], x[n][i], sums[1][i]);
       }
@@ -65,17 +66,17 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
     spreads[which][channel] = sqrtf(fminf(fmaxf(variance, 1e-24f), 1e36f));
   }
   __syncthreads();
-  if (channel >= QK_DIM) return;
+  if (channel >= QK_DIM || !is_q) return;
 
   // A channel's spread, drawn towards the typical one because the sample is small.
   float typical[3] = {}, spread[3];
   UNROLL for (int i = 0; i < 3; i++) {
-    for (int c = lane_id(); c < HEAD_DIM; c += 32) typical[i] += spreads[i][c] * (1.f / HEAD_DIM);
+    UNROLL for (int c = 0; c < HEAD_DIM; c += 32)
+      if (c + lane_id() < HEAD_DIM) typical[i] += spreads[i][c + lane_id()] * (1.f / HEAD_DIM);
     UNROLL for (int bit = 1; bit < 32; bit *= 2) typical[i] += __shfl_xor_sync(~0u, typical[i], bit);
     const float relative = spreads[i][min(channel, HEAD_DIM - 1)] / typical[i];
     spread[i] = sqrtf(relative * relative + (i == 2 ? 0.5f : 0.125f));
   }
-  if (!is_q) return;
   // Moving size between a channel of Q and the same channel of K leaves their product alone, and equal
   // spreads give the least rounding error (as in SmoothQuant). Random signs keep the rotation from
   // gathering an offset that all channels share into one.
@@ -122,7 +123,8 @@ INLINE void pack_keys(const Call& call, int slab, int first_key, Tile& tile, War
   if (lane_id() % 8 == 0) tops[warp][owner] = top;
   biased = __syncthreads_or(biased);
   top = half_top(tops, warp / 4, owner);
-  UNROLL for (int r = 0; r < 2; r++) rows[r].store(tile.k, 2 * warp + r, top);
+  UNROLL for (int r = 0; r < 2; r++)
+    rows[r].quantise(top, [&](int step, int half, u32 word) { tile.k[step][2 * warp + r][half][lane_id()] = word; });
   if (warp % 4 == 0 && lane_id() % 8 == 0) {
     tile.scales[warp / 4][owner].k = top * (1.f / 127);
     tile.scales[warp / 4][owner].biased = biased;

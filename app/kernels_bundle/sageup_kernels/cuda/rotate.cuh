@@ -50,13 +50,13 @@ struct RowPart {
     return top;
   }
 
-  // Writes row group `group` of an operand, with `top` as 127.
-  template <int GROUPS> INLINE void store(u32 (&operand)[QK_STEPS][GROUPS][2][32], int group, float top) const {
+  // Hands `put(step, half, word)` this lane's word of each block of the operand, with `top` as 127.
+  template <class Put> INLINE void quantise(float top, Put put) const {
     const float r = __fdividef(127.f, top);
     UNROLL for (int step = 0; step < QK_STEPS; step++)
       UNROLL for (int half = 0; half < 2; half++) {
         const float* four = x[step] + 4 * half;
-        operand[step][group][half][lane_id()] = pack_signed(four[0] * r, four[1] * r, four[2] * r, four[3] * r);
+        put(step, half, pack_signed(four[0] * r, four[1] * r, four[2] * r, four[3] * r));
       }
   }
 };

@@ -26,6 +26,7 @@ struct Work {
 };
 
 typedef int Scores[KEYS / 8][4];
+constexpr int WORDS = PV_STEPS * 4;  // of a thread's probabilities in one row tile
 
 // One tile's probabilities for one row tile, as the left operand of P·V.
 struct Probabilities {
@@ -47,13 +48,23 @@ struct OffsetScores {  // the accumulator started at the bits of 1.5 * 2^23
   static INLINE float read(int score) { return __int_as_float(score); }
 };
 
-struct RowTile {
-  float out[V_GROUPS][4] = {};
-  float q_scale[2], reference[2] = {LOWEST, LOWEST}, total[2] = {}, mass[2] = {};
+// What a thread remembers of its two rows. It is touched once a tile, so it leaves the registers to the rest.
+struct alignas(16) RowScales { float q[2], reference[2]; };
+struct alignas(16) RowSums { float total[2], mass[2]; };
+struct RowStates {
+  RowScales scales[WARPS * 32];
+  RowSums sums[WARPS * 32];
+};
 
-  // Quantises this tile's queries, from `row` on, into row groups `group` and `group + 1` of an operand.
-  template <int GROUPS>
-  INLINE void load_queries(const Call& call, const Work& work, int row, u32 (&operand)[QK_STEPS][GROUPS][2][32], int group) {
+struct RowTile {
+  RowScales& scales;
+  RowSums& sums;
+  float out[V_GROUPS][4] = {};
+
+  INLINE RowTile(RowStates& states) : scales(states.scales[threadIdx.x]), sums(states.sums[threadIdx.x]) {}
+
+  // Quantises this tile's queries, from `row` on, and hands each word to `put(step, row group, half, word)`.
+  template <class Put> INLINE void load_queries(const Call& call, const Work& work, int row, Put put) {
     RowPart parts[2];
     UNROLL for (int r = 0; r < 2; r++) {
       const char* source = call.q.at(work.batch, work.head, min(row + 8 * r + lane_id() / 4, call.q_len - 1));
@@ -62,16 +73,20 @@ struct RowTile {
     UNROLL for (int r = 0; r < 2; r++) {
       parts[r].rotate();
       const float top = lane_max<1, 2>(parts[r].largest());
-      parts[r].store(operand, group + r, top);
-      q_scale[r] = top * (1.f / 127);
+      parts[r].quantise(top, [&](int step, int half, u32 word) { put(step, r, half, word); });
+      scales.q[r] = top * (1.f / 127), scales.reference[r] = LOWEST;
     }
+    sums = {};
   }
 
   // `exponent(j, c)` is the log2 of the byte for column c of key group j.
-  template <class Exponent> static INLINE void round_row(const Tile& tile, int r, Probabilities& p, Exponent exponent) {
+  // `weave(i)` is called before word i of the WORDS, for the caller to issue other work between the exponentials.
+  template <class Exponent, class Weave>
+  static INLINE void round_row(const Tile& tile, int r, Probabilities& p, Exponent exponent, Weave weave) {
     UNROLL for (int half = 0; half < HALVES; half++) {
       u32 count = 0;
       UNROLL for (int j = 8 * half; j < 8 * half + 8; j += 2) {
+        weave(r * WORDS / 2 + j / 2);
         const u32 word = pack_unsigned(exp2_fast(exponent(j, 0)), exp2_fast(exponent(j, 1)),
                                        exp2_fast(exponent(j + 1, 0)), exp2_fast(exponent(j + 1, 1)));
         p.bytes[j / 4][j % 4 + r] = word;
@@ -83,7 +98,8 @@ struct RowTile {
     }
   }
 
-  template <class Format> INLINE void softmax(const Scores& s, const Tile& tile, Probabilities& p) const {
+  template <class Format, class Weave>
+  INLINE void softmax(const Scores& s, const Tile& tile, Probabilities& p, Weave weave) const {
     float scale[2][HALVES], shift[2][HALVES];
     UNROLL for (int r = 0; r < 2; r++) {
       float top = LOWEST;
@@ -91,7 +107,7 @@ struct RowTile {
         const KeyScales& keys = tile.scales[half][lane_id() % 4];
         int best = max(s[8 * half][2 * r], s[8 * half][2 * r + 1]);
         UNROLL for (int j = 8 * half + 1; j < 8 * half + 8; j++) best = max(max(best, s[j][2 * r]), s[j][2 * r + 1]);
-        scale[r][half] = q_scale[r] * keys.k;
+        scale[r][half] = scales.q[r] * keys.k;
         // Directed rounding, here and below: however large the scores, the best one never rounds to nothing.
         const float half_top = __fmaf_rd(Format::read(best) - Format::ORIGIN, scale[r][half], keys.v_log2);
         top = half ? fmaxf(top, half_top) : half_top;
@@ -103,7 +119,7 @@ struct RowTile {
       }
     }
     UNROLL for (int r = 0; r < 2; r++)
-      round_row(tile, r, p, [&](int j, int c) { return fmaf(Format::read(s[j][2 * r + c]), scale[r][j / 8], shift[r][j / 8]); });
+      round_row(tile, r, p, [&](int j, int c) { return fmaf(Format::read(s[j][2 * r + c]), scale[r][j / 8], shift[r][j / 8]); }, weave);
   }
 
   // The slower form, for a tile with hidden or biased keys. `row` is the row tile's first.
@@ -116,6 +132,7 @@ struct RowTile {
       const char* mask_row = call.mask.at(work.batch, work.head, min(own_row, call.q_len - 1));
       float x[KEYS / 8][2], top = LOWEST;
       UNROLL for (int j = 0; j < KEYS / 8; j++) {
+        if (j % 8 == 0) keep_order();  // or all the loads come first, and their registers spill
         const KeyScales& keys = tile.scales[j / 8][t];
         UNROLL for (int c = 0; c < 2; c++) {
           const int column = 8 * j + 2 * t + c, key = first_key + column;
@@ -123,21 +140,23 @@ struct RowTile {
           float bias = *(const volatile float*)&tile.bias[column] + keys.v_log2;
           if (ROW_MASK != NONE) bias += load_bias(ROW_MASK, mask_row + min(key, call.kv_len - 1) * call.mask.column);
           if (CAUSAL && key > own_row) bias = -INFINITE;
-          x[j][c] = fmaf(Format::read(s[j][2 * r + c]) - Format::ORIGIN, q_scale[r] * keys.k, bias);
+          x[j][c] = fmaf(Format::read(s[j][2 * r + c]) - Format::ORIGIN, scales.q[r] * keys.k, bias);
           top = fmaxf(top, x[j][c]);
         }
       }
       p.top[r] = top = lane_max<1, 2>(top);
-      round_row(tile, r, p, [&](int j, int c) { return x[j][c] - top + LOG2_LARGEST_BYTE; });
+      round_row(tile, r, p, [&](int j, int c) { return x[j][c] - top + LOG2_LARGEST_BYTE; }, [](int) {});
     }
   }
 
   // Counts a tile in, and sets the weights for its P·V.
   INLINE void weigh(Probabilities& p) {
+    float reference[2] = {scales.reference[0], scales.reference[1]};
+    auto [total, mass] = sums;
     if (__any_sync(~0u, fmaxf(p.top[0] - reference[0], p.top[1] - reference[1]) > RESCALE_SLACK))
       UNROLL for (int r = 0; r < 2; r++) {
         const float next = fmaxf(reference[r], p.top[r]), shrink = exp2_fast(reference[r] - next);
-        reference[r] = next, total[r] *= shrink, mass[r] *= shrink;
+        scales.reference[r] = reference[r] = next, total[r] *= shrink, mass[r] *= shrink;
         UNROLL for (int n = 0; n < V_GROUPS; n++) out[n][2 * r] *= shrink, out[n][2 * r + 1] *= shrink;
       }
     UNROLL for (int r = 0; r < 2; r++) {
@@ -145,6 +164,7 @@ struct RowTile {
       total[r] = fmaf(p.total[r], p.weight[r], total[r]);
       mass[r] = fmaf(p.mass[r], p.weight[r], mass[r]);
     }
+    sums = {{total[0], total[1]}, {mass[0], mass[1]}};
   }
 
   INLINE void add(int n, const int (&product)[4], const Probabilities& p) {
@@ -158,19 +178,20 @@ struct RowTile {
     const Survey& survey = call.surveys[work.slab];
     float norm[2], zero_point[2];
     UNROLL for (int r = 0; r < 2; r++) {
-      const float sum = quad_sum(total[r]);
+      const float sum = quad_sum(sums.total[r]);
       norm[r] = sum == 0.f ? 0.f : __fdividef(0x1p49f, sum);  // with 2^100 below, this undoes the 2^-149
-      zero_point[r] = quad_sum(mass[r]) * (128 * 0x1p-49f);
+      zero_point[r] = quad_sum(sums.mass[r]) * (128 * 0x1p-49f);
     }
     UNROLL for (int from = 0; from < 2 * V_GROUPS; from += PIECE) {
-      float scales[PIECE], means[PIECE];
-      load_floats(survey.v_scale + first + from, scales);
+      float spreads[PIECE], means[PIECE];
+      if (from % 16 == 0) keep_order();  // or all the loads come first, and their registers spill
+      load_floats(survey.v_scale + first + from, spreads);
       load_floats(survey.v_mean + first + from, means);
       UNROLL for (int r = 0; r < 2; r++) {
         float x[PIECE];
         UNROLL for (int i = 0; i < PIECE; i++) {
           const float sum = fmaf(out[(from + i) % V_GROUPS][2 * r + (from + i) / V_GROUPS], 0x1p100f, -zero_point[r]);
-          x[i] = norm[r] == 0.f ? 0.f : fmaf(sum * norm[r], scales[i], means[i]);  // a row that sees no key is zero
+          x[i] = norm[r] == 0.f ? 0.f : fmaf(sum * norm[r], spreads[i], means[i]);  // a row that sees no key is zero
         }
         const int own_row = row + 8 * r + lane_id() / 4;
         const i64 offset = (((i64)work.batch * call.q_len + own_row) * call.heads + work.head) * HEAD_DIM + first + from;

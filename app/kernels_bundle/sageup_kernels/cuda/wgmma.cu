@@ -3,8 +3,8 @@
 // they run out of step, so that one's softmax overlaps another's matrix work.
 
 constexpr int CONSUMERS = WARPS / 4, BLOCK_ROWS = CONSUMERS * 64;
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 160, PRODUCER_REGISTERS = CONSUMERS == 2 ? 24 : 32;
-static_assert(KEYS == 128 && (HEAD_DIM == 64 || HEAD_DIM == 128) && ROW_MASK == NONE && !CAUSAL);
+constexpr int CONSUMER_REGISTERS = 160, PRODUCER_REGISTERS = 32;
+static_assert(CONSUMERS == 3 && KEYS == 128 && (HEAD_DIM == 64 || HEAD_DIM == 128) && ROW_MASK == NONE && !CAUSAL);
 
 struct Barrier {
   unsigned long long state;
@@ -19,6 +19,7 @@ struct Barrier {
 struct Shared {
   Tile tiles[STAGES];
   u32 q[CONSUMERS][QK_STEPS][8][2][32];
+  RowStates states;
   Barrier full[STAGES], empty[STAGES];
 };
 
@@ -52,13 +53,14 @@ constexpr int PRODUCTS = HEAD_DIM / 64;
 INLINE void begin_matrix_work() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_matrix_work() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Waits until at most PENDING batches are left, and keeps the compiler from reading `result` any sooner.
-template <int PENDING, int N> INLINE void await(int (&result)[N][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+// Also keeps the compiler from reading `result` any sooner.
+template <int N> INLINE void await(int (&result)[N][4]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   UNROLL for (int n = 0; n < N; n++) asm volatile("" : GROUP("+r", result, n)::"memory");
 }
 
 INLINE void start_scores(Scores& s, u32 queries, const Tile& tile) {
+  begin_matrix_work();
   UNROLL for (int step = 0; step < QK_STEPS; step++) {
     const auto a = describe(queries, 256) + step * 64 * 2, b = describe(shared_address(tile.k), 256) + step * KEYS * 2;
     if (step == 0) SCORE_STEP("=r", "0");
@@ -68,6 +70,7 @@ INLINE void start_scores(Scores& s, u32 queries, const Tile& tile) {
 }
 
 INLINE void start_product(Product& product, const Probabilities& p, const Tile& tile, int part) {
+  begin_matrix_work();
   UNROLL for (int step = 0; step < PV_STEPS; step++) {
     const u32* a = p.bytes[step];
     const auto b = describe(shared_address(tile.v), PV_STEPS * 256) + (part * 8 * PV_STEPS + step) * 16;
@@ -101,86 +104,29 @@ struct Consumer {
 
   INLINE void meet() const { asm volatile("bar.sync %0,128;" ::"r"(id + 1) : "memory"); }
 
-  INLINE const Tile& next_tile() {
-    shared.full[ring.stage].wait(ring.parity);
-    return shared.tiles[ring.stage];
-  }
-
-  INLINE void release(u32 stage) {
-    __syncwarp();
-    if (lane_id() == 0) shared.empty[stage].arrive();
-  }
-
-  INLINE void softmax(RowTile& rows, const Scores& s, const Tile& tile, bool biased, Probabilities& p, const Work& work) {
-    if (biased) rows.biased_softmax<ConvertedScores>(s, tile, p, call, work, 0, 0);
-    else rows.softmax<ConvertedScores>(s, tile, p);
-    rows.weigh(p);
-  }
-
-  static INLINE void add(RowTile& rows, const Product& product, int part, const Probabilities& p) {
-    UNROLL for (int n = 0; n < 8; n++) rows.add(8 * part + n, product[n], p);
-  }
-
-  // One thing at a time, in few enough registers for three consumers.
-  INLINE void run_in_turn(RowTile& rows, const Work& work, u32 queries) {
-    for (int left = call.tile_count(); left > 0; left--, ring.advance()) {
-      const Tile& tile = next_tile();
-      Scores s;
-      Probabilities p;
-      begin_matrix_work();
-      start_scores(s, queries, tile);
-      const bool biased = tile.scales[0][0].biased;
-      await<0>(s);
-      softmax(rows, s, tile, biased, p, work);
-      UNROLL for (int part = 0; part < PRODUCTS; part++) {
-        Product product;
-        begin_matrix_work();
-        start_product(product, p, tile, part);
-        await<0>(product);
-        if (part == PRODUCTS - 1) release(ring.stage);
-        add(rows, product, part, p);
-      }
-    }
-  }
-
-  // A tile's P·V is issued together with the next tile's Q·K, and added up while that runs.
-  INLINE void run_overlapped(RowTile& rows, const Work& work, u32 queries) {
+  // One thing at a time: overlapping within a warpgroup needs so many registers that only two would fit.
+  INLINE void attend_to(const Tile& tile, RowTile& rows, const Work& work) {
     Scores s;
     Probabilities p;
-    Product products[PRODUCTS];
-    const Tile* tile = &next_tile();
-    begin_matrix_work();
-    start_scores(s, queries, *tile);
-    bool biased = tile->scales[0][0].biased;
-    await<0>(s);
-    for (int left = call.tile_count();;) {
-      softmax(rows, s, *tile, biased, p, work);
-      if (--left == 0) break;
-      const u32 stage = ring.stage;
-      ring.advance();
-      const Tile& next = next_tile();
-      begin_matrix_work();
-      UNROLL for (int part = 0; part < PRODUCTS; part++) start_product(products[part], p, *tile, part);
-      start_scores(s, queries, next);
-      biased = next.scales[0][0].biased;
-      await<PRODUCTS>(products[0]);
-      add(rows, products[0], 0, p);
-      if (PRODUCTS == 2) {
-        await<1>(products[PRODUCTS - 1]);
-        add(rows, products[PRODUCTS - 1], 1, p);
-      }
-      release(stage);
-      await<0>(s);
-      tile = &next;
-    }
-    begin_matrix_work();
-    UNROLL for (int part = 0; part < PRODUCTS; part++) start_product(products[part], p, *tile, part);
+    start_scores(s, shared_address(shared.q[id]), tile);
+    const bool biased = tile.scales[0][0].biased;
+    await(s);
+    if (biased) rows.biased_softmax<ConvertedScores>(s, tile, p, call, work, 0, 0);
+    else rows.softmax<ConvertedScores>(s, tile, p, [](int) {});
+    rows.weigh(p);
     UNROLL for (int part = 0; part < PRODUCTS; part++) {
-      await<0>(products[part]);
-      add(rows, products[part], part, p);
+      Product product;
+      start_product(product, p, tile, part);
+      await(product);
+      if (part == PRODUCTS - 1 && lane_id() == 0) shared.empty[ring.stage].arrive();
+      UNROLL for (int n = 0; n < 8; n++) rows.add(8 * part + n, product[n], p);
     }
-    release(ring.stage);
-    ring.advance();
+  }
+
+  // Into the L2 cache, or every block would wait for memory at the same moment.
+  INLINE void prefetch_queries(const Work& work) const {
+    const int row = min(work.first_row + threadIdx.x / 2, call.q_len - 1), channel = threadIdx.x % 2 * HEAD_DIM / 2;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(call.q.at(work.batch, work.head, row) + channel * call.q.column));
   }
 
   INLINE void run() {
@@ -188,13 +134,18 @@ struct Consumer {
     for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
       const Work work(call, index, BLOCK_ROWS);
       const int row = work.first_row + id * 64 + warp * 16;
-      RowTile rows;
+      RowTile rows(shared.states);
       meet();  // the last piece of work has finished with the queries
-      rows.load_queries(call, work, row, shared.q[id], 2 * warp);
+      rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) {
+        shared.q[id][step][2 * warp + group][half][lane_id()] = word;
+      });
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       meet();
-      if (OVERLAP) run_overlapped(rows, work, shared_address(shared.q[id]));
-      else run_in_turn(rows, work, shared_address(shared.q[id]));
+      if (index + gridDim.x < work_count(call)) prefetch_queries(Work(call, index + gridDim.x, BLOCK_ROWS));
+      for (int left = call.tile_count(); left > 0; left--, ring.advance()) {
+        shared.full[ring.stage].wait(ring.parity);
+        attend_to(shared.tiles[ring.stage], rows, work);
+      }
       rows.store(call, work, row);
     }
   }

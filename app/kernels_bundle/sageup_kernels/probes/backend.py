@@ -12,7 +12,7 @@ from .. import backends
 from ..card import card
 from ..timing import median_ms
 from ..tuning import precompile, tune
-from ..variants import WGMMA_HEAD_DIMS, Type, Variant, tilings
+from ..variants import TUNED_HEAD_DIMS, WGMMA_HEAD_DIMS, Type, Variant, tilings
 from .cases import PATTERNS, REPORTED, SHORT, Case, Inputs, reference, relative_error
 
 Record = dict[str, Any]
@@ -76,8 +76,10 @@ def _prepare_own(family: str) -> None:
     """Compiles all that the router can ask for, so that no workflow waits for the compiler."""
     gpu = card(torch.cuda.current_device())
     kinds = [(dim, dtype) for dim, dtype in _kinds() if family == "mma" or dim in WGMMA_HEAD_DIMS]
-    precompile([Variant(tiling, dim, Type.HALF) for dim in (64, 128) for tiling in tilings(family, gpu.arch, dim)])
-    for dim in (64, 128):
+    precompile(
+        [Variant(tiling, dim, Type.HALF) for dim in TUNED_HEAD_DIMS for tiling in tilings(family, gpu.arch, dim)]
+    )
+    for dim in TUNED_HEAD_DIMS:
         tune(family, dim)
     precompile([Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds])
 

@@ -1,0 +1,112 @@
+"""Every tiling for every card, compiled by each NVRTC that users have. No GPU is needed."""
+
+import itertools
+import re
+import subprocess
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+pytest.importorskip("torch")
+
+from sageup_kernels import KernelError
+from sageup_kernels.card import compiled_image
+from sageup_kernels.nvrtc import Nvrtc
+from sageup_kernels.variants import WGMMA_HEAD_DIMS, Type, Variant, shared_memory_limit, tilings
+
+from app.kernels_bundle.packing import BUNDLE_DIR
+
+VERSIONS = ("12.4", "12.8", "13.0")
+ARCHS = (75, 80, 86, 89, 90, 120)
+HEAD_DIMS = (40, 64, 80, 96, 128, 160, 256)
+# The other options ride on the tilings that are not the default, so that each is compiled for each card too.
+OPTIONS = (
+    {"element": Type.FLOAT},
+    {"aligned": False},
+    {"causal": True},
+    {"row_mask": Type.BOOL},
+    {"row_mask": Type.HALF, "causal": True},
+    {"row_mask": Type.FLOAT, "element": Type.FLOAT, "aligned": False},
+)
+
+
+@cache
+def compiler(rig, version):
+    return Nvrtc(next((rig / version).glob("nvidia/*/lib/libnvrtc.so.*")))
+
+
+def spilled_bytes(nvrtc, variant, arch):
+    log = nvrtc.compile(variant.source(), nvrtc.target(arch, variant.tiling.family)).log
+    spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
+    assert spills.keys() == {"survey", "pack", "attend"}
+    assert "serialized" not in log  # how the assembler says that it gave up on asynchronous wgmma
+    return {kernel: int(count) for kernel, count in spills.items() if int(count)}
+
+
+def default_variant(family, arch, dim):
+    """In the type that the models with this head dim use on this card."""
+    return Variant(tilings(family, arch, dim)[0], dim, Type.BFLOAT if dim >= 96 and arch >= 80 else Type.HALF)
+
+
+KNOWN_CARDS = [pair for pair in itertools.product(VERSIONS, ARCHS) if pair != ("12.4", 120)]
+
+
+@pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
+def test_the_default_tilings_spill_no_registers(nvrtc_rig, version, arch):
+    variants = [default_variant("mma", arch, dim) for dim in HEAD_DIMS]
+    variants += [default_variant("wgmma", arch, dim) for dim in WGMMA_HEAD_DIMS if arch == 90]
+    spills = {(v.tiling.family, v.head_dim): spilled_bytes(compiler(nvrtc_rig, version), v, arch) for v in variants}
+    assert {key: spilled for key, spilled in spills.items() if spilled} == {}
+
+
+@pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
+def test_the_other_tilings_and_options_compile(nvrtc_rig, version, arch):
+    nvrtc = compiler(nvrtc_rig, version)
+    others = [Variant(tiling, dim, Type.BFLOAT) for dim in HEAD_DIMS for tiling in tilings("mma", arch, dim)[1:]]
+    for variant, options in zip(others, OPTIONS, strict=True):
+        assert nvrtc.compile(replace(variant, **options).source(), f"sm_{arch}").image.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("arch", [*ARCHS, 87, 100, 130])
+def test_every_head_dim_has_a_tiling_that_fits_the_card(arch):
+    for dim in range(8, 257, 8):
+        assert 0 < max(tiling.shared_bytes(dim) for tiling in tilings("mma", arch, dim)) <= shared_memory_limit(arch)
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx(nvrtc_rig):
+    nvrtc = compiler(nvrtc_rig, "12.4")
+    assert nvrtc.target(120, "mma") == "compute_90"
+    assert b".entry attend" in nvrtc.compile(default_variant("mma", 120, 8).source(), "compute_90").image
+
+
+def test_a_compile_error_carries_the_log(nvrtc_rig):
+    with pytest.raises(KernelError, match="no_such_name"):
+        compiler(nvrtc_rig, "13.0").compile("int x = no_such_name;", "sm_89")
+
+
+def test_code_is_cached_by_source_card_and_compiler(nvrtc_rig, monkeypatch):
+    old, new, variant = compiler(nvrtc_rig, "12.4"), compiler(nvrtc_rig, "13.0"), default_variant("mma", 89, 8)
+    requests = [(new, variant, "sm_89"), (new, variant, "sm_86"), (old, variant, "sm_89")]
+    requests.append((new, replace(variant, causal=True), "sm_89"))
+    images = [compiled_image(*request) for request in requests]
+    assert len(set(images)) == len(requests)
+    monkeypatch.delattr(Nvrtc, "compile")
+    assert [compiled_image(*request) for request in requests] == images
+
+
+def test_the_windows_nvrtc_compiles_under_wine(nvrtc_rig, wine_rig, tmp_path):
+    script = tmp_path / "compile.py"
+    script.write_text(
+        "import pathlib, sys\n"
+        "sys.path.insert(0, sys.argv[1])\n"
+        "from sageup_kernels import nvrtc, variants\n"
+        "compiler = nvrtc.Nvrtc(next(nvrtc.windows_libraries(pathlib.Path(sys.argv[2]))))\n"
+        "variant = variants.Variant(variants.tilings('mma', 89, 128)[0], 128, variants.Type.BFLOAT)\n"
+        "print(compiler.version, compiler.compile(variant.source(), 'sm_89').image[1:4].decode())\n"
+    )
+    folder = next((nvrtc_rig / "windows").rglob("nvrtc64_*.dll")).parent
+    python = wine_rig / "ComfyUI_windows_portable/python_embeded/python.exe"
+    command = [wine_rig / "bin/wine", python, "-s", "-B", script, f"Z:{BUNDLE_DIR}", f"Z:{folder}"]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
+    assert done.stdout.split() == ["13.0", "ELF"], done.stderr
