@@ -69,7 +69,7 @@ def name_parts(parts: frozenset[Part]) -> str:
         Part.HEADERS: _("Triton's helper files"),
         Part.SAGE: "SageAttention",
         Part.KERNELS: _("SageUp's fast attention"),
-        Part.NODE: _("SageUp's ComfyUI add-on"),
+        Part.NODE: _("SageUp's node for ComfyUI"),
         Part.EXTRAS: _("Extras"),
     }
     return ", ".join(names[part] for part in Part if part in parts)
