@@ -4,37 +4,23 @@ import itertools
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from sageup_kernels import api, attention  # noqa: E402
-from sageup_kernels.card import Card  # noqa: E402
-from sageup_kernels.planning import Request, form_of, plan  # noqa: E402
-from sageup_kernels.probes.cases import PATTERNS, REPORTED, SHORT, Case, Inputs, reference, relative_error  # noqa: E402
-from sageup_kernels.variants import shared_memory_limit, tilings  # noqa: E402
+import torch
+
+from sageup_kernels import api, attention
+from sageup_kernels.planning import Request, form_of, plan
+from sageup_kernels.probes.cases import PATTERNS, REPORTED, SHORT, Case, Inputs, reference, relative_error
+from sageup_kernels.variants import tilings
+from tests.support.cards import STAND_IN_ARCHS, StandInCard
 
 NORMAL_LIMIT, PATTERN_LIMIT = 0.02, 0.04
-
-
-class StandInCard(Card):
-    """Runs another card's tilings and instructions on this one, through PTX."""
-
-    def __init__(self, index, arch):
-        super().__init__(index)
-        self.real_arch, self.arch = self.arch, arch
-
-    def target(self, family):
-        # PTX runs on later cards only. sm120 takes the same code paths as sm89.
-        return f"compute_{min(self.arch, self.real_arch)}"
-
-    def kernels(self, variant):
-        assert variant.tiling.shared_bytes(variant.head_dim) <= shared_memory_limit(self.arch)
-        return super().kernels(variant)
 
 
 STAND_INS = {}
 
 
-@pytest.fixture(params=["mma", "wgmma", "sm75", "sm80", "sm86", "sm89", "sm120"])
+@pytest.fixture(params=["mma", "wgmma", *(f"sm{arch}" for arch in STAND_IN_ARCHS)])
 def family(request, gpu, monkeypatch):
     api.forget_schedules()
     request.addfinalizer(api.forget_schedules)

@@ -10,12 +10,11 @@ import pytest
 
 pytest.importorskip("torch")
 
+from app.kernels_bundle.packing import BUNDLE_DIR
 from sageup_kernels import KernelError
 from sageup_kernels.card import compiled_image
 from sageup_kernels.nvrtc import Nvrtc
 from sageup_kernels.variants import WGMMA_HEAD_DIMS, Type, Variant, shared_memory_limit, tilings
-
-from app.kernels_bundle.packing import BUNDLE_DIR
 
 VERSIONS = ("12.4", "12.8", "13.0")
 ARCHS = (75, 80, 86, 89, 90, 120)

@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from sageup_kernels import UnsupportedCall, attention  # noqa: E402
-from sageup_kernels.probes.cases import Case, Inputs, reference, relative_error  # noqa: E402
+import torch
+
+from sageup_kernels import UnsupportedCall, attention
+from sageup_kernels.probes.cases import Case, Inputs, reference, relative_error
 
 
 @pytest.fixture(params=["mma", None])

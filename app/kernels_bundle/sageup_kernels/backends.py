@@ -53,8 +53,14 @@ def _kitchen() -> Attend:
 def _sage() -> Attend:
     from sageattention import sageattn
 
-    # The mask is handed on so that the probes can see whether this build honours it.
-    return lambda q, k, v, mask, scale: sageattn(q, k, v, tensor_layout="HND", sm_scale=scale, attn_mask=mask)
+    # Version 1, the only one with this parameter, subtracts K's mean in place.
+    alters_k = "smooth_k" in inspect.signature(sageattn).parameters
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> Any:
+        # The mask is handed on so that the probes can see whether this build honours it.
+        return sageattn(q, k.clone() if alters_k else k, v, tensor_layout="HND", sm_scale=scale, attn_mask=mask)
+
+    return attend
 
 
 def _own_mma() -> Attend:

@@ -1,0 +1,101 @@
+"""What is decided before a launch. No GPU is needed."""
+
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("torch")
+
+import torch
+
+from sageup_kernels import UnsupportedCall, attention
+from sageup_kernels.card import Kernels
+from sageup_kernels.planning import Request, form_of, plan
+from sageup_kernels.probes.cases import PATTERNS, Case, reference, relative_error
+from sageup_kernels.schedule import slabs_at_once
+from sageup_kernels.variants import Type, tilings
+
+Q, K, V, _ = Case("normal", (2, 4, 30, 50, 128)).inputs("cpu")
+
+
+def variant_for(q=Q, k=K, v=V, mask=None, *, arch=90, causal=False, family=None):
+    chosen = []
+    card = SimpleNamespace(
+        arch=arch,
+        name="this card",
+        multiprocessors=100,
+        tiling=lambda family, dim: tilings(family, arch, dim)[0],
+        kernels=lambda variant: chosen.append(variant) or Kernels(None, None, None),
+    )
+    forms = (None if tensor is None else form_of(tensor) for tensor in (q, k, v, mask))
+    plan(card, Request(*forms, None, causal, True, family))
+    return chosen[0]
+
+
+@pytest.mark.parametrize(
+    ("call", "family"),
+    [
+        ({}, "wgmma"),
+        ({"mask": torch.ones(50)}, "wgmma"),
+        ({"arch": 89}, "mma"),
+        ({"family": "mma"}, "mma"),
+        ({"family": "wgmma", "causal": True}, "mma"),
+        ({"family": "wgmma", "mask": torch.ones(30, 50)}, "mma"),
+        ({"q": Q[..., :80], "k": K[..., :80], "v": V[..., :80]}, "mma"),
+    ],
+)
+def test_the_family(call, family):
+    assert variant_for(**call).tiling.family == family
+
+
+def test_a_mask_that_differs_among_the_heads_of_one_key_head_is_read_row_by_row():
+    mask = torch.ones(4, 1, 50, dtype=torch.bool)
+    assert variant_for(mask=mask).row_mask is Type.NONE
+    assert variant_for(k=K[:, :2], v=V[:, :2], mask=mask).row_mask is Type.BOOL
+
+
+def test_wide_loads_are_used_only_where_they_are_aligned():
+    assert variant_for(Q[..., 8:72], K[..., :64], V[..., :64]).aligned
+    assert not variant_for(Q[..., 4:68], K[..., :64], V[..., :64]).aligned
+    assert not variant_for(Q[..., ::2], K[..., :64], V[..., :64]).aligned
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"arch": 89, "family": "wgmma"}, "H100"),
+        ({"k": K[:, :3], "v": V[:, :3]}, "do not fit"),
+        ({"v": V.half()}, "must all be"),
+        ({"mask": torch.ones(3, 50)}, "broadcast"),
+        ({"mask": torch.ones(50, dtype=torch.int64)}, "A mask must"),
+        ({"q": Q[..., :12], "k": K[..., :12], "v": V[..., :12]}, "multiple of 8"),
+    ],
+)
+def test_refusals_name_the_cause(call, message):
+    with pytest.raises(UnsupportedCall, match=message):
+        variant_for(**call)
+
+
+def test_there_is_no_silent_fallback_to_the_cpu():
+    with pytest.raises(UnsupportedCall, match="cpu"):
+        attention(Q, K, V)
+
+
+@given(st.integers(1, 500), st.integers(0, 600), st.integers(1, 2000), st.integers(1, 300))
+def test_a_round_stays_within_the_memory_budget(slabs, most, slab_blocks, slots):
+    assert 1 <= slabs_at_once(slabs, most, slab_blocks, slots) <= min(slabs, max(most, 1))
+
+
+@pytest.mark.parametrize("pattern", sorted({case.pattern for case in PATTERNS} | {"row-mask", "one-tensor"}))
+def test_the_reference_agrees_with_pytorch(pattern):
+    inputs = Case(pattern, (2, 2, 100, 100, 64), "float32", pattern).inputs("cpu")
+    assert relative_error(torch.nn.functional.scaled_dot_product_attention(*inputs), reference(inputs)) < 1e-4
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_one_value_that_is_not_finite_fails_any_limit(poison):
+    result = Q.clone()
+    result[0, 0, 0, 0] = poison
+    assert relative_error(result, Q) == float("inf")
