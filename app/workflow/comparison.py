@@ -1,5 +1,6 @@
 """What a comparison found. Every figure in it was measured inside ComfyUI."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from app.core.units import format_bytes
 from app.workflow.counts import Counts
 
 _SMALLEST_REAL_CHANGE = 0.03
+_STANDARD_ERRORS = 3
 _OFFLOADED, _FULL = 0.05, 0.97
 _LOOKS_DIFFERENT = 0.8
 
@@ -21,6 +23,8 @@ class Arm:
     """The median of the runs. None if the workflow reported no steps."""
     step_range: tuple[float, float] | None
     """Of the fastest and the slowest run."""
+    step_error: float
+    """The standard error of that time, from how much the same step differs between runs."""
     seconds: float
     """From the samplers to the finished result. Loading and text encoding are cached, and nothing is saved."""
     seconds_range: tuple[float, float]
@@ -38,6 +42,7 @@ class Arm:
         return cls(
             statistics.median(steps) if steps else None,
             (min(steps), max(steps)) if steps else None,
+            _standard_error([run["steps"] for run in measured]),
             statistics.median(seconds),
             (min(seconds), max(seconds)),
             len(measured),
@@ -92,7 +97,9 @@ class Comparison:
         if not (before and after):
             before, after = self.before.seconds_range, self.after.seconds_range
         overlap = before[0] <= after[1] and after[0] <= before[1]
-        if overlap or abs(self.speedup - 1) < _SMALLEST_REAL_CHANGE or self.after.counts.changed_nothing:
+        change = abs((self.before.seconds_per_step or 0) - (self.after.seconds_per_step or 0))
+        is_noise = overlap or change < _STANDARD_ERRORS * math.hypot(self.before.step_error, self.after.step_error)
+        if is_noise or abs(self.speedup - 1) < _SMALLEST_REAL_CHANGE or self.after.counts.changed_nothing:
             return "same"
         return "faster" if self.speedup > 1 else "slower"
 
@@ -145,6 +152,11 @@ def describe_similarity(similarity: float) -> str:
     if similarity == 1:
         return _("The two results are identical.")
     return _("Similarity: {score} (1 is identical).").format(score=f"{min(similarity, 0.999):.3f}")
+
+
+def _standard_error(runs: list[list[float]]) -> float:
+    variances = [statistics.variance(same_step) for same_step in zip(*runs, strict=False) if len(same_step) > 1]
+    return math.sqrt(statistics.fmean(variances) / (len(variances) * len(runs))) if variances else 0.0
 
 
 def _spread(middle: float | None, bounds: tuple[float, float] | None) -> str:

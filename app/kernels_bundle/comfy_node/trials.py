@@ -1,5 +1,6 @@
 """Measures the runs of a comparison from inside, by the GPU's clock where there is one."""
 
+import contextlib
 import itertools
 import time
 from typing import Any
@@ -47,7 +48,8 @@ class Trial:
         self.result: dict[str, Any] | None = None
         if self._card is not None:
             torch.cuda.synchronize(self._card)
-            torch.cuda.reset_peak_memory_stats(self._card)
+            with contextlib.suppress(RuntimeError):  # not every allocator keeps figures
+                torch.cuda.reset_peak_memory_stats(self._card)
         self._began = time.perf_counter()
 
     def sampler_clock(self) -> Clock:
@@ -74,9 +76,10 @@ class Trial:
             torch.cuda.synchronize(self._card)
         seconds = time.perf_counter() - self._began
         if self._card is not None:
-            self.note_memory()
-            peak = self._beside_torch + torch.cuda.max_memory_allocated(self._card)
-            total = torch.cuda.mem_get_info(self._card)[1]
+            with contextlib.suppress(RuntimeError):
+                self.note_memory()
+                total = torch.cuda.mem_get_info(self._card)[1]
+                peak = self._beside_torch + torch.cuda.max_memory_allocated(self._card)
         # A sampler's first step also loads the model, so it only counts where it is the only one.
         steps = [step for clock in self._samplers for step in clock.seconds()[1:] or clock.seconds()]
         no_steps: list[float] = []

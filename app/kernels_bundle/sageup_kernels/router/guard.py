@@ -43,7 +43,6 @@ def objection(
         keys = None if mask is None else mask[batch % mask.shape[0], 0]
         sample = (x[None].float() for x in (q[batch, head, rows], k[batch, kv_head], v[batch, kv_head]))
         bias = keys if keys is None or keys.dtype == torch.bool else keys.float()
-        # With three dimensions PyTorch takes its plain float32 path, which shares no kernel with any backend.
         references.append(torch.nn.functional.scaled_dot_product_attention(*sample, attn_mask=bias, scale=scale)[0])
         results.append(out[batch, head, rows].float())
     reference = torch.cat(references)

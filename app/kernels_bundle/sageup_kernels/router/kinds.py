@@ -43,6 +43,15 @@ def split_heads(tensor: torch.Tensor, head_dim: int) -> torch.Tensor:
     return tensor.as_strided((batch, width // head_dim, length, head_dim), (batches, head_dim * columns, rows, columns))
 
 
+def join_heads(tensor: torch.Tensor) -> torch.Tensor:
+    """The reverse. Most backends lay their result out so that this needs no copy."""
+    batch, heads, length, head_dim = tensor.shape
+    width = heads * head_dim
+    if tensor.stride() == (length * width, head_dim, width, 1):
+        return tensor.as_strided((batch, length, width), (length * width, width, 1))
+    return tensor.transpose(1, 2).flatten(2)
+
+
 def four_dimensional(mask: torch.Tensor) -> torch.Tensor:
     """ComfyUI's masks lack the head dimension first, and the batch dimension next."""
     if mask.dim() == 2:

@@ -1,6 +1,6 @@
 """The path that every attention call takes. All that is slow is decided once for each kind of call."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ import torch
 
 from . import compiled, guard
 from .crashes import BROKE_THE_CARD, IDLE, ON_TRIAL, RUNNING
-from .kinds import four_dimensional, kind_of, split_heads
+from .kinds import four_dimensional, join_heads, kind_of, split_heads
 from .profile import BASELINE, Policy
 from .routes import Evidence, Route, first_line, log
 
@@ -28,7 +28,7 @@ class Router:
         self._policy = Policy()
         self._tables: dict[Policy, dict[tuple[object, ...], Route]] = {}
         self._routes = self._tables.setdefault(self._policy, {})
-        self._counts: Counter[tuple[str, str]] = Counter()
+        self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._served = self._checking_all = self._model_is_unsound = False
 
     def begin_run(self) -> None:
@@ -39,7 +39,8 @@ class Router:
 
     def counts(self) -> list[dict[str, Any]]:
         """Of this run. A call that its first choice served has no reason."""
-        return [{"backend": key[0], "reason": key[1], "calls": calls} for key, calls in self._counts.most_common()]
+        rows = sorted(self._counts.items(), key=lambda row: -row[1])
+        return [{"backend": backend, "reason": reason, "calls": calls} for (backend, reason), calls in rows]
 
     def run_pass(self, model_pass: Callable[[], _T], policy: Policy) -> _T:
         """One wait for the GPU covers all calls of a pass. A pass that ends in NaN is redone with each call checked."""
@@ -94,19 +95,12 @@ class Router:
                 else:
                     dim = shape[2] // heads
                     parts = split_heads(q, dim), split_heads(k, dim), split_heads(v, dim)
-                    out = self._serve(route, *parts, keys, kwargs.get("scale"))
+                    out = self._serve(route, parts[0], parts[1], parts[2], keys, kwargs.get("scale"))
                 if not isinstance(out, str):
-                    return out if skip_output_reshape else out.transpose(1, 2).flatten(2)
+                    return out if skip_output_reshape else join_heads(out)
                 reason = out
             stock = self._fall_back(stock, reason, exact)
-        return stock(
-            *(q, k, v, heads),
-            mask=mask,
-            attn_precision=attn_precision,
-            skip_reshape=skip_reshape,
-            skip_output_reshape=skip_output_reshape,
-            **kwargs,
-        )
+        return stock(q, k, v, heads, mask, attn_precision, skip_reshape, skip_output_reshape, **kwargs)
 
     def serve_compiled(
         self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, scale: float | None, exact: bool
