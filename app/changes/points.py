@@ -1,7 +1,7 @@
 """Restore points: what each change did, and what is needed to take it back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,8 @@ class RestorePoint:
     changes: tuple[Change, ...]
     size: int
     """Bytes of replaced files that the point holds."""
+    made_for: Mapping[str, str] = field(default_factory=dict)
+    """The versions of "python" and "torch" that its packages were chosen for."""
 
     @property
     def parts(self) -> frozenset[Part]:
@@ -94,7 +96,8 @@ def folder_of(point_id: int) -> str:
 def read_point(root: Path, point_id: int) -> RestorePoint:
     def parse(fields: Any) -> RestorePoint:
         changes = tuple(Change(**change | {"part": Part(change["part"])}) for change in fields["changes"])
-        return RestorePoint(point_id, datetime.fromisoformat(fields["created"]), changes, int(fields["size"]))
+        made_for = {str(name): str(version) for name, version in dict(fields.get("made_for", {})).items()}
+        return RestorePoint(point_id, datetime.fromisoformat(fields["created"]), changes, int(fields["size"]), made_for)
 
     return stored.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
 
@@ -119,6 +122,7 @@ def _parse_inventory(fields: Any) -> Inventory:
 
 def write_point(folder: Path, point: RestorePoint, inventory: Inventory) -> None:
     summary = {"created": point.created.isoformat(), "size": point.size, "changes": list(map(vars, point.changes))}
+    summary["made_for"] = dict(point.made_for)
     files = vars(inventory) | {"site": vars(inventory.site), "footprints": list(map(vars, inventory.footprints))}
     folder.mkdir(parents=True, exist_ok=True)
     disk.write_atomically(folder / SUMMARY, stored.encode(summary), folder / "draft")

@@ -83,7 +83,7 @@ class Transaction:
     def remove(self, change: Change, paths: Iterable[Path]) -> None:
         self.put_files(change, {}, paths)
 
-    def commit(self) -> RestorePoint | None:
+    def commit(self, made_for: Mapping[str, str] | None = None) -> RestorePoint | None:
         """None if there was nothing to do."""
         root, site = self._root, self._site
         holders.require_free(root, site, self._monitor, wait=self._wait)
@@ -106,6 +106,7 @@ class Transaction:
             datetime.now(UTC).replace(microsecond=0),
             tuple(_with_old_version(entry, installed) for entry in self._entries),
             sum(live.path(file).lstat().st_size for file in saved),
+            made_for or {},
         )
         made = _made_folders(live, staged, arrivals, gone, footprints)
         neighbours = tuple(one.info for one in installed.distributions)

@@ -31,6 +31,9 @@ class Action(StrEnum):
     REMOVE_PACKAGE = "remove-package"
     ADD_HEADERS = "add-headers"
     INSTALL_NODE = "install-node"
+    CHANGE_FILES = "change-files"
+    CLEAR_CACHE = "clear-cache"
+    """Deletes files outside the folder that their owner makes again. Undo does not bring them back."""
 
 
 class Origin(StrEnum):
@@ -55,6 +58,16 @@ class Artifact:
 
 
 @dataclass(frozen=True)
+class FileChange:
+    """A file to write, as `text` or as a copy. With neither, a file or folder to remove."""
+
+    path: str
+    text: str | None = None
+    """Bytes that are not UTF-8 are held as surrogates."""
+    copy_of: str | None = None
+
+
+@dataclass(frozen=True)
 class Step:
     action: Action
     part: Part
@@ -72,6 +85,7 @@ class Step:
     """False for a file that the curated index does not vouch for."""
     fallbacks: tuple["Step", ...] = ()
     """What takes this step's place, in order, if preflight refuses its file."""
+    files: tuple[FileChange, ...] = ()
 
 
 @dataclass(frozen=True)

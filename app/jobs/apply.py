@@ -1,5 +1,6 @@
 """Carries out a plan as one restore point."""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.core.plan import Action, Origin, Part, Plan, Step
+from app.core.plan import Action, FileChange, Origin, Part, Plan, Step
+from app.detect.environment import read_interpreter
+from app.detect.packages import read_packages
 from app.download.cache import add_to_cache
 from app.download.fetch import fetch
 from app.kernels_bundle import packing
@@ -41,7 +44,11 @@ def apply_steps(
             wheels |= _stage(transaction, step, file, layout)
         preflight(layout, wheels)
         monitor.emit(Stage(_("Installing")))
-        return transaction.commit()
+        point = transaction.commit(_made_for(steps, layout))
+    for step in steps:
+        if step.action is Action.CLEAR_CACHE:
+            _clear_cache(step, monitor)
+    return point
 
 
 def take_out(layout: Layout, point: RestorePoint, parts: Collection[Part], monitor: Monitor) -> RestorePoint | None:
@@ -84,6 +91,37 @@ def _stage(transaction: Transaction, step: Step, file: Path | None, layout: Layo
         case Action.INSTALL_NODE:
             files = packing.source_files("comfy_node")
             transaction.put_folder(change, layout.node_dir, files | {"VERSION": packing.version_of(files).encode()})
+        case Action.CHANGE_FILES:
+            written = {Path(one.path): content for one in step.files if (content := _content(one)) is not None}
+            transaction.put_files(change, written, {Path(one.path) for one in step.files} - written.keys())
+        case Action.CLEAR_CACHE:
+            pass  # it cannot be undone, so it waits until the rest is in place
         case _:
             raise ValueError(f"a step that cannot be carried out: {step}")
     return {}
+
+
+def _content(change: FileChange) -> bytes | Path | None:
+    if change.text is not None:
+        return change.text.encode("utf-8", "surrogateescape")
+    return Path(change.copy_of) if change.copy_of else None
+
+
+def _clear_cache(step: Step, monitor: Monitor) -> None:
+    for one in step.files:
+        try:
+            Path(one.path).unlink(missing_ok=True)
+        except OSError:
+            text = _("{file} could not be deleted. Close every ComfyUI on this PC and repair again.")
+            monitor.emit(Notice(text.format(file=one.path), "warning"))
+
+
+def _made_for(steps: Collection[Step], layout: Layout) -> dict[str, str]:
+    """Lets a later look tell that an update has moved them."""
+    installed = {step.name: step.version for step in steps if step.action is Action.INSTALL_WHEEL}
+    if not installed:
+        return {}
+    versions = {"torch": installed.get("torch") or read_packages(layout)[0].get("torch")}
+    with contextlib.suppress(SageUpError):
+        versions["python"] = read_interpreter(layout).version
+    return {name: version for name, version in versions.items() if version}

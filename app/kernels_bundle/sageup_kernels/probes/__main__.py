@@ -14,17 +14,26 @@ import torch
 
 from ..fingerprint import fingerprint
 from .backend import Record, probe_backend
+from .cpu import probe_cpu, probe_package
 
 
 def _records(request: dict[str, Any]) -> Iterator[Record]:
     yield {"type": "machine", "fingerprint": fingerprint()}
-    if torch.cuda.is_available() and torch.version.cuda is not None:
+    if request["probe"] == "package":
+        yield probe_package()
+    elif torch.cuda.is_available() and torch.version.cuda is not None:
         if request["probe"] == "triton":
             from .triton_kernel import probe_triton
 
             yield probe_triton()
+        elif request["probe"] == "compile":
+            from .compiling import probe_compile
+
+            yield from probe_compile()
         else:
             yield from probe_backend(request["probe"], request["models"])
+    elif request["probe"] == "pytorch":
+        yield from probe_cpu()
     yield {"type": "done"}
 
 

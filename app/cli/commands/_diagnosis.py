@@ -1,0 +1,51 @@
+"""What `doctor` and `repair` share."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from app.core.i18n import _
+from app.doctor.causes import Finding, Kind
+from app.jobs.doctor import Diagnosis, LogSource
+
+log_option = click.option(
+    "--log",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    help="Read this log with the folder, in place of ComfyUI's own.",
+)
+
+
+def log_source(path: Path) -> LogSource:
+    return sys.stdin.buffer if str(path) == "-" else path
+
+
+def diagnosis_text(diagnosis: Diagnosis) -> str:
+    leads_with_fault = bool(diagnosis.problems) and diagnosis.problems[0].kind.is_fault
+    paragraphs = [] if leads_with_fault else [diagnosis.headline]
+    paragraphs += [_finding(number, each) for number, each in enumerate(diagnosis.causes, 1)]
+    if diagnosis.unknown:
+        heading = _("SageUp does not know this error, and will not guess. Copy a report and ask for help with it.")
+        paragraphs.append("\n   ".join([heading, *(_at(each.line, each.evidence) for each in diagnosis.unknown)]))
+    paragraphs.append("\n".join([*(test.detail for test in diagnosis.tests), *diagnosis.notes]))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _finding(number: int, each: Finding) -> str:
+    title = _("Harmless: {title}").format(title=each.title) if each.kind is Kind.HARMLESS else each.title
+    node = _("The node is probably {name}.").format(name=each.node) if each.node else None
+    lines = (
+        f"{number}. {title}",
+        _at(each.line, each.evidence),
+        each.meaning,
+        node,
+        each.advice,
+        each.command,
+        each.link,
+    )
+    return "\n   ".join(filter(None, lines))
+
+
+def _at(line: int | None, evidence: str) -> str:
+    return _("Line {number}: {text}").format(number=line, text=evidence) if line else evidence

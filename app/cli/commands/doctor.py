@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import click
+
+from app.cli.commands._diagnosis import diagnosis_text, log_option, log_source
+from app.cli.output import Result, Terminal, job_command
+from app.cli.wishes import machine_option
+from app.detect.files import is_dir
+from app.jobs.doctor import diagnose_folder, diagnose_log, with_compile_test
+from app.jobs.help_report import help_report
+
+
+@job_command
+@click.argument("subject", metavar="LOG|DIR|-", type=click.Path(path_type=Path, readable=False, allow_dash=True))
+@log_option
+@machine_option
+@click.option("--compile-test", is_flag=True, help="Also try torch.compile and an fp8 cast on the GPU.")
+@click.option("--report", is_flag=True, help="Print markdown for an issue, without user names or tokens.")
+def command(
+    terminal: Terminal, subject: Path, log: Path | None, machine_file: Path | None, compile_test: bool, report: bool
+) -> Result:
+    """Say what is wrong, from a log or from ComfyUI's folder."""
+    if is_dir(subject):
+        source = log_source(log) if log else None
+        diagnosis = diagnose_folder(subject, terminal.monitor, log=source, machine_file=machine_file)
+    elif log or machine_file or compile_test:
+        raise click.UsageError("--log, --machine and --compile-test go with a folder")
+    else:
+        diagnosis = diagnose_log(log_source(subject), terminal.monitor)
+    if compile_test:
+        diagnosis = with_compile_test(diagnosis, terminal.monitor)
+    data = {name: getattr(diagnosis, name) for name in ("causes", "unknown", "headline", "log", "tests", "notes")}
+    if report:
+        markdown = help_report(diagnosis)
+        return Result(data | {"report": markdown}, markdown)
+    return Result(data, diagnosis_text(diagnosis))

@@ -1,0 +1,82 @@
+"""The causes of resources/doctor/causes.toml, and what the doctor says when it finds one."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+
+from app.core.i18n import _
+from app.core.resources import resource_path
+
+
+class Kind(StrEnum):
+    FAULT = "fault"
+    NOT_SAGE = "not-sage"
+    CONSEQUENCE = "consequence"
+    HARMLESS = "harmless"
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Kind.FAULT, Kind.NOT_SAGE)
+
+
+@dataclass(frozen=True)
+class Cause:
+    title: str
+    meaning: str
+    advice: str
+    kind: Kind = Kind.FAULT
+    link: str | None = None
+    command: str | None = None
+    basic: bool = False
+    """Other faults may follow from it, so it comes first."""
+    needs_card: bool = False
+    """On a card that Sage cannot use, the card is the cause instead."""
+    yields_to: tuple[str, ...] = ()
+    """Causes that explain this one's symptoms."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    kind: Kind
+    title: str
+    meaning: str
+    advice: str
+    evidence: str
+    """The log's line, or what was seen in the folder."""
+    line: int | None = None
+    """None for what was seen in the folder."""
+    node: str | None = None
+    """The custom node that is probably involved."""
+    link: str | None = None
+    command: str | None = None
+
+
+@cache
+def causes() -> Mapping[str, Cause]:
+    rows = tomllib.loads(resource_path("doctor", "causes.toml").read_text("utf-8"))["causes"]
+    return {
+        name: Cause(**row | {"kind": Kind(row.get("kind", Kind.FAULT)), "yields_to": tuple(row.get("yields_to", ()))})
+        for name, row in rows.items()
+    }
+
+
+def finding(name: str, evidence: str, line: int | None = None, node: str | None = None) -> Finding:
+    cause = causes()[name]
+    texts = _(cause.title), _(cause.meaning), _(cause.advice)
+    return Finding(name, cause.kind, *texts, evidence, line, node, cause.link, cause.command)
+
+
+def root_first(*sources: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The first finding of each cause: faults, then consequences, then harmless notices.
+
+    Within those, an earlier source's come first, and then the basic ones. Ties keep their order.
+    """
+    first: dict[str, tuple[tuple[int, ...], Finding]] = {}
+    for number, findings in enumerate(sources):
+        for each in findings:
+            rank = each.kind is Kind.HARMLESS, each.kind is Kind.CONSEQUENCE, number, not causes()[each.id].basic
+            first.setdefault(each.id, (rank, each))
+    return tuple(each for _rank, each in sorted(first.values(), key=lambda ranked: ranked[0]))

@@ -1,0 +1,166 @@
+"""What is wrong with an install, from its files alone."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from app.core.events import Monitor
+from app.core.frozen import users_environment
+from app.core.i18n import _
+from app.core.machine import Layout, Machine
+from app.detect.files import is_file, names_in, read_text
+from app.doctor import surroundings
+from app.doctor.causes import Finding, finding
+from app.doctor.launchers import FLASH_FLAG, SAGE_FLAG, Launcher, find_launchers, settings_of
+from app.doctor.nodes import lacking_names
+from app.doctor.surroundings import OldRuntime
+from app.doctor.versions import version_faults
+from app.resolver.builds import dotted, pair
+from app.resolver.index import Index
+from app.resolver.rules import SAGE, TRITON, Rules
+from app.resolver.target import TURING, Target
+
+_PROVIDERS = {SAGE_FLAG: (SAGE, "sageup-sageattention"), FLASH_FLAG: ("flash-attn",)}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that was read, for the findings and for their repair."""
+
+    machine: Machine
+    layout: Layout
+    target: Target
+    launchers: tuple[Launcher, ...]
+    settings: Mapping[str, str]
+    runtimes: tuple[OldRuntime, ...]
+    leftovers: tuple[Path, ...]
+    other_python: Mapping[str, str]
+    """Packages whose compiled code is for another Python, with that Python's version."""
+
+    @property
+    def has_triton(self) -> bool:
+        return not self.machine.packages.keys().isdisjoint({TRITON, "triton"})
+
+    def misleading_settings(self, launcher: Launcher | None) -> dict[str, str]:
+        needs = self.target.index.rules.card(self.target.card).cuda
+        settings = settings_of(launcher, self.settings)
+        return surroundings.misleading_settings(settings, needs) if self.target.python.on_windows else {}
+
+    @property
+    def main_launcher(self) -> Launcher | None:
+        return self.launchers[0] if self.launchers else None
+
+    @property
+    def caches(self) -> dict[Path, list[Path]]:
+        return surroundings.cached_helpers(settings_of(self.main_launcher, self.settings))
+
+
+def survey(machine: Machine, rules: Rules) -> Survey:
+    layout = machine.layout
+    assert layout is not None
+    names = names_in(layout.site_packages)
+    return Survey(
+        machine,
+        layout,
+        Target.of(machine, Index(rules)),
+        tuple(find_launchers(layout)),
+        users_environment(),
+        tuple(surroundings.old_runtimes(layout)),
+        tuple(layout.site_packages / name for name in names if name.startswith("~")),
+        dict(_built_for_another_python(machine, layout, names)),
+    )
+
+
+def unmet_flags(launcher: Launcher, machine: Machine, layout: Layout) -> list[str]:
+    def present(flag: str) -> bool:
+        module = _PROVIDERS[flag][0].replace("-", "_")
+        return any(map(machine.packages.get, _PROVIDERS[flag])) or is_file(
+            layout.site_packages / module / "__init__.py"
+        )
+
+    return [flag for flag in _PROVIDERS if flag in launcher.flags and not present(flag)]
+
+
+def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:
+    yield from _packages(found)
+    yield from _launchers(found)
+    yield from _surroundings(found)
+    too_old = pair(found.machine.packages.get(SAGE, "2")) < (2, 0)
+    for lacking in lacking_names(found.layout, monitor):
+        evidence = _("{file}, line {line}, uses {name}, which the installed SageAttention lacks.").format(
+            **vars(lacking)
+        )
+        yield finding("sage-too-old" if too_old else "node-sage-incompatible", evidence, node=lacking.node)
+    if found.has_triton and surroundings.long_paths_are_off():
+        yield finding("path-too-long", _("Long paths are switched off in Windows. Only compile nodes need them."))
+
+
+def _packages(found: Survey) -> Iterator[Finding]:
+    machine, target, packages = found.machine, found.target, found.machine.packages
+    card = [machine.gpu.name] if machine.gpu else []
+    for cause, name in version_faults(machine, target):
+        if cause == "torch-cpu-build" and not (target.card or SAGE in packages):
+            continue  # right for a PC with no NVIDIA card
+        shown = dict.fromkeys((name, "triton" if cause == "triton-duplicate" else "torch"))
+        driver = [_("NVIDIA driver {version}").format(version=machine.driver)] * (cause == "driver-too-old")
+        yield finding(cause, ", ".join([*(f"{each} {packages[each]}" for each in shown), *card, *driver]))
+    for name, python in found.other_python.items():
+        evidence = _("{name} was built for Python {built}, and ComfyUI has Python {present}.")
+        yield finding("wrong-python", evidence.format(name=name, built=python, present=machine.python))
+    if SAGE in packages and _card_is_unsupported(found) and target.python.on_windows:
+        yield finding("gpu-unsupported", ", ".join([f"{SAGE} {packages[SAGE]}", *card]))
+    elif SAGE in packages and not found.has_triton and target.python.on_windows:
+        yield finding("triton-not-installed", _("SageAttention is installed, but Triton, which it needs, is not."))
+    if found.has_triton and not machine.has_headers and target.python.on_windows:
+        evidence = _("{folder} has no include and libs folders for Python {version}.")
+        yield finding("python-headers-missing", evidence.format(folder=found.layout.prefix, version=machine.python))
+
+
+def _launchers(found: Survey) -> Iterator[Finding]:
+    for launcher in found.launchers:
+        name = launcher.path.name
+        for mistake in launcher.mistakes:
+            evidence = _("{file} has the option {flag}, which this ComfyUI does not know.")
+            written = mistake.written.encode("utf-8", "replace").decode()
+            yield finding("launch-flag-typo", evidence.format(file=name, flag=written))
+        for flag in unmet_flags(launcher, found.machine, found.layout):
+            cause = "gpu-unsupported" if _card_is_unsupported(found) else "sage-not-installed"
+            evidence = _("{file} has the option {flag}, and what that needs is not installed.").format(
+                file=name, flag=flag
+            )
+            yield finding(cause if flag == SAGE_FLAG else "launch-flag-typo", evidence)
+
+
+def _surroundings(found: Survey) -> Iterator[Finding]:
+    for runtime in found.runtimes:
+        evidence = _("{file} is version {version}, and {needed} or newer is needed.").format(
+            file=runtime.path, version=dotted(runtime.version), needed=dotted(surroundings.GOOD_RUNTIME)
+        )
+        seen = finding("vcredist-outdated", evidence)
+        if all(each.replacement for each in found.runtimes):
+            seen = replace(seen, advice=_("Repair replaces the old copies with Windows' own."), link=None)
+        yield seen
+    if found.leftovers:
+        evidence = _("An install that stopped halfway left these folders: {names}")
+        yield finding("files-locked", evidence.format(names=", ".join(path.name for path in found.leftovers)))
+    if not found.has_triton:
+        return
+    if settings := found.misleading_settings(found.main_launcher):
+        yield finding("cc-env-broken", ", ".join(f"{name}={value}" for name, value in settings.items()))
+    for helper in (helper for helpers in found.caches.values() for helper in helpers):
+        if surroundings.is_stale(helper, found.machine.python):
+            yield finding("triton-cache-stale", _("{file} was not built for this Python.").format(file=helper))
+            return
+
+
+def _card_is_unsupported(found: Survey) -> bool:
+    return found.machine.gpu is not None and (found.target.card or (0, 0)) < TURING
+
+
+def _built_for_another_python(machine: Machine, layout: Layout, names: list[str]) -> Iterator[tuple[str, str]]:
+    for name in names:
+        if package := re.fullmatch(r"(triton_windows|sageattention)-.*\.dist-info", name):
+            tag = re.search(r"Tag: cp3(\d+)-cp3", read_text(layout.site_packages / name / "WHEEL"))
+            if tag and (3, int(tag[1])) != pair(machine.python):
+                yield package[1].replace("_", "-"), f"3.{tag[1]}"

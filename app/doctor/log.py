@@ -1,0 +1,159 @@
+"""One run's lines without their wrapping, and what surrounds each of them."""
+
+import html
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+
+from app.doctor.decoding import Line
+from app.doctor.phrases import Haystack, plain
+
+_NEAR = 4
+_LONGEST_TRACE = 400
+_GAP_IN_TRACE = 14
+_EVIDENCE_LENGTH = 400
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6} - ")
+_PREFIX = re.compile(
+    r"""(?: \s*(?:
+        \[?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?\]? | \[?\d\d:\d\d:\d\d[\d.,]*\]?
+      | \[(?i:info|warning|warn|error|debug|critical|stderr|stdout|comfyui[\w/-]*)\] | (?:INFO|WARNING|ERROR):root:
+      | [EWI]\d{4}\ [\d:.]+\ \d+\ \S+:\d+\](?:\ \[[\d/_]+\])? | [\w.-]{1,40}\ +\|(?=\ ) | python\.exe\ : | >(?=\ )
+      | \d{1,3}%\|[^|]{0,300}\|\ *\d+/\d+\ \[[^\]]{0,60}\]
+    )(?:\ -(?=\ ))? )*""",
+    re.VERBOSE,
+)
+_FRAME = re.compile(r"file '[^']*',? line \d+|file [^ ]+\.py:\d+")
+_SOURCE = re.compile(r"(raise|assert) |(warnings\.warn|logging\.\w+|print)\(|except |echo ")
+_HEADING = re.compile(
+    r"exception during processing|exception (message|type|code)|fatal python error|fatal exception"
+    r"|error occurred when executing"
+)
+_TRACE_START = "traceback (most recent call"
+_EXCEPTION = re.compile(r"(^|[\s\]])[\w.]*(error|exception|failed|missing)(:|$)")
+_NEW_SUBJECT = re.compile(r"got prompt|prompt executed|## (system|logs)|to see the gui")
+_FAILURE = re.compile(
+    r"exception during processing|exception message|fatal python error|fatal exception|exception code: 0x"
+    r"|failed to validate prompt|prompt outputs failed|^error: (?!pip's dependency)|^llvm error|error running sage"
+)
+
+
+class Log:
+    def __init__(self, lines: list[Line]) -> None:
+        tidy = [(number, _tidy(text)) for number, text in _unwrapped(lines)]
+        self._lines = [line for line in tidy if line[1]]
+        self.plain = [plain(text) for _number, text in self._lines]
+        self.text = "\n".join(self.plain)
+        self._haystack = Haystack([text for _number, text in self._lines])
+        self._searches: dict[re.Pattern[str], bool] = {}
+
+    def find(self, phrase: str) -> list[tuple[int, int]]:
+        """Leaves out the program text that a traceback quotes."""
+        return [span for span in self._haystack.find(phrase) if not _SOURCE.match(self.plain[span[0]])]
+
+    def holds(self, pattern: re.Pattern[str]) -> bool:
+        if pattern not in self._searches:
+            self._searches[pattern] = pattern.search(self.text) is not None
+        return self._searches[pattern]
+
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
+        return ((position, match) for position, line in enumerate(self.plain) if (match := pattern.search(line)))
+
+    def number(self, position: int) -> int:
+        return self._lines[position][0]
+
+    def original(self, position: int) -> str:
+        return self._lines[position][1]
+
+    def quote(self, position: int, last: int | None = None) -> str:
+        text = " ".join(text for _number, text in self._lines[position : (last or position) + 1])
+        half = _EVIDENCE_LENGTH // 2
+        return text if len(text) <= _EVIDENCE_LENGTH else f"{text[:half]} … {text[-half:]}"
+
+    def near(self, position: int) -> str:
+        return "\n".join(self.plain[max(0, position - _NEAR) : position + _NEAR + 1])
+
+    def job_of(self, position: int) -> int:
+        """0 before the first job. An error report's heading speaks of the last."""
+        return len(self._jobs) if position < self._report_end else bisect_right(self._jobs, position)
+
+    def trace(self, position: int) -> list[int]:
+        """The frames that belong to a line: those below a heading, or else those above an exception."""
+        for above in range(position, max(-1, position - _NEAR - 2), -1):
+            if _FRAME.search(self.plain[above]) or (above < position and _NEW_SUBJECT.search(self.plain[above])):
+                break
+            if _HEADING.search(self.plain[above]) and (frames := self._frames(position, 1)):
+                return [n for n in range(max(0, above - 2), above) if "node type" in self.plain[n]] + frames
+        return self._frames(position, -1)[::-1]
+
+    @cached_property
+    def failures(self) -> list[int]:
+        """The lines that report an error, known or not."""
+        return [
+            position
+            for position, line in enumerate(self.plain)
+            if not _SOURCE.match(line) and (_FAILURE.search(line) or self._ends_a_trace(position))
+        ]
+
+    def _ends_a_trace(self, position: int) -> bool:
+        line = self.plain[position]
+        if not _EXCEPTION.search(line[:120]) or _FRAME.search(line):
+            return False
+        return bool(re.match(r"[\w.]+error: ", line) or (_EXCEPTION.match(line) and self._frames(position, -1)))
+
+    def _frames(self, position: int, step: int) -> list[int]:
+        frames: list[int] = []
+        gap = exceptions = 0
+        for at in range(position + step, position + step * _LONGEST_TRACE, step):
+            if not 0 <= at < len(self.plain) or gap > _GAP_IN_TRACE or _NEW_SUBJECT.search(self.plain[at]):
+                break
+            line = self.plain[at]
+            if _FRAME.search(line):
+                frames.append(at)
+                gap = 0
+                continue
+            gap += 1
+            is_exception = bool(_EXCEPTION.match(line))
+            exceptions += is_exception
+            if frames and (is_exception or _TRACE_START in line):
+                break
+            if step < 0 and not frames and exceptions and not _wraps(line):
+                break  # that traceback has already ended
+        return frames
+
+    @cached_property
+    def _jobs(self) -> list[int]:
+        return [position for position, line in enumerate(self.plain) if "got prompt" in line]
+
+    @cached_property
+    def _report_end(self) -> int:
+        return next((position for position, line in enumerate(self.plain) if line.endswith("## logs")), 0)
+
+
+def _wraps(line: str) -> bool:
+    """Whether this exception's own message goes on below."""
+    return line.endswith(":") or "compilationerror" in line
+
+
+def _tidy(text: str) -> str:
+    text = _TIMESTAMP.sub("", html.unescape(text) if "&#" in text or "&quot;" in text else text)
+    prefix = _PREFIX.match(text)
+    rest = text[prefix.end() :].strip() if prefix else text.strip()
+    rest = rest or (text.strip() if "%|" in text else "")
+    return rest if rest.isprintable() else "".join(letter if letter.isprintable() else " " for letter in rest)
+
+
+def _unwrapped(lines: list[Line]) -> list[Line]:
+    """A copy from a console window breaks lines at the window's width."""
+    width = max((len(text) for _number, text in lines), default=0)
+    if not 60 <= width <= 240 or len({text for _number, text in lines if len(text) == width and "%|" not in text}) < 2:
+        return lines
+    joined: list[Line] = []
+    goes_on = False
+    for number, text in lines:
+        if goes_on and len(joined[-1][1]) < 20 * width:
+            joined[-1] = joined[-1][0], joined[-1][1] + text
+        else:
+            joined.append((number, text))
+        goes_on = len(text) == width and "%|" not in text
+    return joined

@@ -1,0 +1,158 @@
+"""From causes to an ordinary plan."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.machine import Machine
+from app.core.plan import Action, FileChange, Part, Plan, Step
+from app.doctor.folder import Survey, unmet_flags
+from app.doctor.launchers import REPAIRED, SAGE_FLAG, new_launcher, repaired_path
+from app.doctor.versions import ORDINARY_CARD, version_faults
+from app.resolver import TorchWish, Wishes, upstream
+from app.resolver.index import Index
+from app.resolver.resolve import resolve
+from app.resolver.rules import SAGE, TRITON
+from app.resolver.steps import after
+from app.resolver.target import Target
+from app.resolver.wishes import Bundled
+
+_NEW_TORCH = {"torch-cpu-build", "torch-gpu-arch-mismatch"}
+_NEW_SAGE = {
+    "sage-not-installed", "sage-torch-abi-mismatch", "sage-too-old", "source-build-failed", "wrong-python",
+    "black-output", "native-abort",
+}  # fmt: skip
+_NEW_TRITON = {
+    "triton-not-installed", "triton-torch-mismatch", "triton-gpu-mismatch", "triton-duplicate", "wrong-python",
+    "cc-env-broken",
+}  # fmt: skip
+_REINSTALLED = {"triton-duplicate": TRITON, "sage-torch-abi-mismatch": SAGE}
+"""A log can show that these are damaged though their versions look right."""
+_WITH_OWN_LAUNCHER = ("desktop", "stability-matrix", "pinokio")
+
+
+def repair_plan(found: Survey, causes: Collection[str], index: Index, bundled: Bundled) -> Plan:
+    plan = _package_plan(found, set(causes), index, bundled)
+    finished = after(found.machine, plan.steps)
+    launchers = list(_launcher_steps(found, finished, causes))
+    steps = (*plan.steps, *_runtime_steps(found), *_leftover_steps(found), *launchers, *_cache_steps(found, causes))
+    change = plan.torch_change if plan.torch_change and plan.torch_change.included else None
+    notes = [change.summary] if change else []
+    corrected = [step for step in launchers if REPAIRED in step.name]
+    notes += [_("From now on, start ComfyUI with {file}.").format(file=step.name) for step in corrected[:1]]
+    headline = (
+        _("This is what Repair will change.") if steps else _("There is nothing that SageUp can repair by itself.")
+    )
+    return replace(
+        plan,
+        headline=headline,
+        steps=steps,
+        notes=tuple(notes),
+        torch_change=change,
+        triton=finished.packages.get(TRITON),
+    )
+
+
+def _package_plan(found: Survey, causes: set[str], index: Index, bundled: Bundled) -> Plan:
+    damaged = {name for cause, name in _REINSTALLED.items() if cause in causes} | found.other_python.keys()
+    machine = _with_damage(found.machine, damaged, index)
+    faults = list(version_faults(machine, found.target))
+    broken = {
+        name for cause, name in faults if cause == "extension-torch-mismatch" and index.rules.packages[name].extra
+    }
+    wishes = Wishes(
+        parts=frozenset({Part.SAGE} if causes & _NEW_SAGE else ()),
+        torch=TorchWish.IF_NEEDED if causes & _NEW_TORCH else TorchWish.KEEP,
+        extras=frozenset(broken),
+    )
+    plan = resolve(machine, index, wishes, bundled)
+    if "torch-family-mismatch" in causes and not causes & _NEW_TORCH:
+        with suppress(SageUpError):  # no set is known for this torch
+            plan = resolve(
+                machine, index, replace(wishes, versions={"torch": machine.packages.get("torch", "")}), bundled
+            )
+    steps = [*plan.steps, *_triton_steps(machine, plan.steps, causes, index)]
+    present = found.machine.packages
+    return replace(plan, steps=tuple(_as_reinstall(step, present) if step.name in damaged else step for step in steps))
+
+
+def _with_damage(machine: Machine, names: Collection[str], index: Index) -> Machine:
+    """The resolver leaves a fitting version alone, so a damaged one is hidden from it."""
+    target = Target.of(machine, index)
+    packages = machine.packages.items()
+    kept = {name: version for name, version in packages if name not in names or target.fault_of(name, version)}
+    return replace(machine, packages=kept)
+
+
+def _as_reinstall(step: Step, present: Mapping[str, str]) -> Step:
+    if step.replaces or step.name not in present:
+        return step
+    return replace(step, replaces=present[step.name], reason=_("The one that you have does not load."))
+
+
+def _triton_steps(machine: Machine, planned: Sequence[Step], causes: set[str], index: Index) -> list[Step]:
+    """Triton goes by torch's version, so it can be mended even where no card is seen."""
+    machine = after(machine, planned)
+    target = Target.of(machine, index)
+    if machine.gpu is None:
+        target = replace(target, card=ORDINARY_CARD)
+    new_sage = any(step.name == SAGE for step in planned)
+    steps = upstream.triton_steps(machine, target, None) if new_sage or causes & _NEW_TRITON else []
+    if steps or new_sage or "python-headers-missing" in causes or any(step.name == TRITON for step in planned):
+        steps += upstream.header_steps(machine, target)
+    return steps
+
+
+def _file_step(name: str, summary: str, reason: str, files: Sequence[FileChange]) -> Step:
+    return Step(Action.CHANGE_FILES, Part.EXTRAS, name, None, summary, reason, 0, files=tuple(files))
+
+
+def _runtime_steps(found: Survey) -> Iterator[Step]:
+    if found.runtimes and all(each.replacement for each in found.runtimes):  # they work only as a set
+        files = [FileChange(str(each.path), copy_of=str(each.replacement)) for each in found.runtimes]
+        summary = _("Replace the old Visual C++ files beside Python with Windows' own")
+        yield _file_step("runtime", summary, ", ".join(each.path.name for each in found.runtimes), files)
+
+
+def _leftover_steps(found: Survey) -> Iterator[Step]:
+    if found.leftovers:
+        summary, names = _("Remove what a broken-off install left behind"), (path.name for path in found.leftovers)
+        yield _file_step("leftovers", summary, ", ".join(names), [FileChange(str(path)) for path in found.leftovers])
+
+
+def _launcher_steps(found: Survey, finished: Machine, causes: Collection[str]) -> Iterator[Step]:
+    if found.layout.kind in _WITH_OWN_LAUNCHER:  # only it knows the models folder and the options
+        return
+    for number, launcher in enumerate(found.launchers or [new_launcher(found.layout)]):
+        flags = unmet_flags(launcher, finished, found.layout)
+        flags += [SAGE_FLAG] * ("gpu-unsupported" in causes and SAGE_FLAG in launcher.flags - set(flags))
+        settings = list(found.misleading_settings(launcher)) if TRITON in finished.packages or found.has_triton else []
+        if "cc-env-broken" in causes and not settings and found.settings.get("CC") and "CC" not in launcher.settings:
+            settings = ["CC"]  # it names a program, but the log shows that it fails
+        # For black pictures there is no sure cure but to do without, so both ways of starting are on offer.
+        if "black-output" in causes and SAGE_FLAG in launcher.flags and not flags:
+            path = launcher.path.with_stem(f"{launcher.path.stem}_plain_attention")
+            if not path.exists():
+                summary = _("Add {file}, a start file without Sage").format(file=path.name)
+                copy = FileChange(str(path), launcher.corrected([SAGE_FLAG], settings))
+                yield _file_step(path.name, summary, _("Use it for models that give black pictures."), [copy])
+        if not (flags or launcher.mistakes or (settings and number == 0)):
+            continue
+        path = repaired_path(launcher.path)
+        changes = [f"{each.written} → {each.meant}" for each in launcher.mistakes if each.meant]
+        dropped = [*(each.written for each in launcher.mistakes if not each.meant), *flags, *settings]
+        changes += [_("It leaves out: {names}.").format(names=", ".join(dropped))] if dropped else []
+        summary = _("Replace {file} with a corrected one") if path.exists() else _("Add {file}, a corrected start file")
+        reason = " ".join(changes).encode("utf-8", "replace").decode()
+        copy = FileChange(str(path), launcher.corrected(flags, settings))
+        yield _file_step(path.name, summary.format(file=path.name), reason, [copy])
+
+
+def _cache_steps(found: Survey, causes: Collection[str]) -> Iterator[Step]:
+    reason = _("This is outside ComfyUI's folder. Triton makes these files again by itself, so Undo leaves them be.")
+    for cache, helpers in found.caches.items() if "triton-cache-stale" in causes else ():
+        summary = _("Delete the small programs that Triton keeps in {folder}").format(folder=cache)
+        files = tuple(FileChange(str(helper)) for helper in helpers)
+        yield Step(Action.CLEAR_CACHE, Part.TRITON, "triton-cache", None, summary, reason, 0, files=files)

@@ -1,0 +1,113 @@
+"""What Windows and the user's profile hold that can break Triton or torch. All of it is only read."""
+
+import getpass
+import os
+import re
+import shutil
+import struct
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.core.machine import Layout
+from app.detect.files import child, is_dir, names_in, read_bytes
+from app.resolver.builds import Pair, pair
+
+GOOD_RUNTIME = (14, 42)
+_RUNTIME_FILES = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
+_VERSION_RESOURCE = b"\xbd\x04\xef\xfe\x00\x00\x01\x00"
+_FILE_SYSTEM_KEY = r"SYSTEM\CurrentControlSet\Control\FileSystem"
+_OLDEST_TOOLKIT = (12, 0)
+_HELPER = re.compile(r"(cuda_utils|__triton_launcher)(?:\.cp(3\d+)t?-\w+)?\.pyd")
+
+
+@dataclass(frozen=True)
+class OldRuntime:
+    path: Path
+    version: Pair
+    replacement: Path | None
+    """Windows' own copy, if that is new enough."""
+
+
+def misleading_settings(settings: Mapping[str, str], card_needs: Pair) -> dict[str, str]:
+    """Triton takes CC unchecked, and prefers any CUDA toolkit that is named to the one that it brings along."""
+
+    def stale_toolkit(folder: str) -> bool:
+        version = re.search(r"(?:\bv|cuda-)(\d+\.\d+)", folder, re.IGNORECASE)
+        return not is_dir(Path(folder)) or bool(version and pair(version[1]) < max(_OLDEST_TOOLKIT, card_needs))
+
+    tests = {"CC": lambda program: not shutil.which(program), "CUDA_PATH": stale_toolkit, "CUDA_HOME": stale_toolkit}
+    return {
+        name: value
+        for name, is_bad in tests.items()
+        if (value := settings.get(name)) and not re.search(r"[%$]", value) and is_bad(value)
+    }
+
+
+def old_runtimes(layout: Layout) -> list[OldRuntime]:
+    system = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32")
+    found = []
+    for name in _RUNTIME_FILES:
+        path, newer = child(layout.python.parent, name), child(system, name)
+        if path and (version := _file_version(path)) and version < GOOD_RUNTIME:
+            is_good = newer and (_file_version(newer) or (0, 0)) >= GOOD_RUNTIME
+            found.append(OldRuntime(path, version, newer if is_good else None))
+    return found
+
+
+def long_paths_are_off() -> bool:
+    if sys.platform == "win32":
+        import winreg
+
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _FILE_SYSTEM_KEY) as key:
+            return not winreg.QueryValueEx(key, "LongPathsEnabled")[0]
+        return True
+    return False
+
+
+def cached_helpers(settings: Mapping[str, str]) -> dict[Path, list[Path]]:
+    """Each cache folder, with the Python modules that Triton has compiled into it."""
+    home = Path(settings.get("TRITON_HOME") or settings.get("USERPROFILE") or Path.home())
+    temp = Path(settings.get("TEMP") or tempfile.gettempdir())
+    triton = Path(settings.get("TRITON_CACHE_DIR") or home / ".triton" / "cache")
+    inductor = Path(settings.get("TORCHINDUCTOR_CACHE_DIR") or temp / f"torchinductor_{user_name()}")
+    stores = {triton: [triton], inductor: [inductor / "triton" / device for device in names_in(inductor / "triton")]}
+    found = {
+        cache: [
+            store / entry / name
+            for store in folders
+            for entry in names_in(store)
+            for name in names_in(store / entry)
+            if _HELPER.fullmatch(name)
+        ]
+        for cache, folders in stores.items()
+    }
+    return {cache: files for cache, files in found.items() if files}
+
+
+def is_stale(helper: Path, python: str) -> bool:
+    """Whether this Python would pick it up and fail. One whose name says that it is another's is never picked."""
+    ours, named = "{}{}".format(*pair(python)), _HELPER.fullmatch(helper.name)
+    if named is None or named[2] not in (None, ours):
+        return False
+    content = read_bytes(helper)
+    linked = re.search(rb"python(3\d+)t?\.dll", content, re.IGNORECASE)
+    return not content or (linked is not None and linked[1].decode() != ours)
+
+
+def user_name() -> str:
+    with suppress(OSError, KeyError, ImportError):
+        return getpass.getuser()
+    return ""
+
+
+def _file_version(path: Path) -> Pair | None:
+    content = read_bytes(path)
+    start = content.find(_VERSION_RESOURCE)
+    if start < 0 or start + 12 > len(content):
+        return None
+    minor, major = struct.unpack_from("<2H", content, start + 8)
+    return major, minor

@@ -1,0 +1,59 @@
+"""A diagnosis as markdown for a public issue. Its headings and ids are English, as most maintainers read that."""
+
+from collections.abc import Iterator
+
+from app.core.logs import describe_for_report
+from app.core.machine import Machine
+from app.core.report import Check, Report
+from app.doctor.causes import causes
+from app.doctor.privacy import anonymous
+from app.jobs import results
+from app.jobs.doctor import Diagnosis
+
+_PACKAGES = ("torch", "triton", "sage", "spas", "flash", "xformers", "nunchaku", "comfy-kitchen")
+
+
+def help_report(diagnosis: Diagnosis) -> str:
+    machine = diagnosis.machine
+    measurement = results.recall(machine) if machine.layout else None
+    tests = [*map(_check, diagnosis.tests), *(_last_test(measurement.report) if measurement else ())]
+    sections = {
+        "Versions": ["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in _versions(machine))],
+        "Findings": [*_findings(diagnosis), *(f"- {note}" for note in diagnosis.notes)] or ["None."],
+        "Test results": tests or ["No test was run on this setup."],
+    }
+    body = "\n\n".join("\n".join([f"### {title}", "", *lines]) for title, lines in sections.items())
+    return describe_for_report(anonymous(body)) + "\n"
+
+
+def _versions(machine: Machine) -> Iterator[tuple[str, str]]:
+    if machine.layout:
+        yield "Install", f"{machine.layout.kind}, {machine.platform}"
+        yield "Python headers", "present" if machine.has_headers else "missing"
+    yield "Python", machine.python or "not known"
+    yield "GPU", ", ".join(gpu.name for gpu in machine.gpus) or "not known"
+    yield "Driver", machine.driver or "not known"
+    yield from sorted(item for item in machine.packages.items() if item[0].startswith(_PACKAGES))
+
+
+def _findings(diagnosis: Diagnosis) -> Iterator[str]:
+    for each in diagnosis.causes:
+        node = f" Node: {each.node}." if each.node else ""
+        yield f"- **{causes()[each.id].title}** (`{each.id}`, {each.kind}).{node}\n{_quoted(each.evidence)}"
+    for error in diagnosis.unknown:
+        yield f"- **Unknown error**\n{_quoted(error.evidence)}"
+
+
+def _quoted(text: str) -> str:
+    return "  ```\n  {}\n  ```".format(text.replace("```", "'''"))
+
+
+def _check(check: Check) -> str:
+    return f"- {check.name}: {'passed' if check.passed else 'failed'}. {check.detail}".rstrip()
+
+
+def _last_test(report: Report) -> Iterator[str]:
+    yield from (f"- {each.label}: {each.verdict}. {each.detail}".rstrip() for each in report.backends)
+    yield from (_check(check) for check in (report.triton, report.comfy_starts) if check)
+    for race in report.races:
+        yield f"- {race.model}: {race.before_ms:.2f} ms with PyTorch, {race.after_ms:.2f} ms with {race.winner}"

@@ -1,0 +1,30 @@
+"""Turns a diagnosis into a plan, and carries that out as any other install."""
+
+from pathlib import Path
+
+from app.core.events import Monitor
+from app.core.plan import Action
+from app.doctor.folder import survey
+from app.doctor.remedies import repair_plan
+from app.jobs.doctor import Diagnosis
+from app.jobs.install import Installed, Proposal, install
+from app.jobs.known import bundled, curated_rules, known_index
+from app.resolver import Wishes
+
+
+def propose_repair(diagnosis: Diagnosis, machine_file: Path | None = None) -> Proposal:
+    """For the diagnosis of a folder. Needs no network."""
+    found = survey(diagnosis.machine, curated_rules())
+    plan = repair_plan(found, [each.id for each in diagnosis.causes], known_index(), bundled())
+    return Proposal(found.layout, diagnosis.machine, plan, Wishes(), machine_file)
+
+
+def repair(
+    proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
+) -> Installed:
+    """New packages are proved on the card, unless the test would meet a fault that only the new launcher avoids."""
+    machine = proposal.machine
+    new_packages = any(step.action is Action.INSTALL_WHEEL for step in proposal.plan.steps)
+    has_card = proposal.machine_file is None and machine.gpu is not None and machine.gpu.vendor == "nvidia"
+    is_fair = not survey(machine, curated_rules()).misleading_settings(None)
+    return install(proposal, monitor, offline=offline, prove=prove and new_packages and has_card and is_fair, wait=wait)
