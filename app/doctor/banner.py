@@ -46,9 +46,14 @@ _REPORTS_MISSING_TRITON = (0, 3, 37)
 class Banner:
     machine: Machine
     target: Target
-    facts: frozenset[str]
+    answers: dict[str, bool]
+    """Every fact that a sign may ask about."""
     places: dict[str, tuple[Log, int]]
     """The line that gave each package's version."""
+
+    @property
+    def facts(self) -> frozenset[str]:
+        return frozenset(name for name, holds in self.answers.items() if holds)
 
     @property
     def card_is_unsupported(self) -> bool:
@@ -73,8 +78,7 @@ def read_banner(log: Log, earlier: Log, rules: Rules, card: Gpu | None = None) -
         packages={name: version for name, version in packages.items() if version},
     )
     target = Target.of(machine, Index(rules))
-    facts = _card_facts(machine, target) | _run_facts(log, machine)
-    return Banner(machine, target, frozenset(name for name, holds in facts.items() if holds), places)
+    return Banner(machine, target, _card_facts(machine, target) | _run_facts(log, machine), places)
 
 
 def _card_facts(machine: Machine, target: Target) -> dict[str, bool]:

@@ -29,6 +29,8 @@ class Cause:
     kind: Kind = Kind.FAULT
     link: str | None = None
     command: str | None = None
+    by_hand: bool = False
+    """Repair cannot cure it, or not for sure."""
     basic: bool = False
     """Other faults may follow from it, so it comes first."""
     needs_card: bool = False
@@ -52,6 +54,10 @@ class Finding:
     """The custom node that is probably involved."""
     link: str | None = None
     command: str | None = None
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.kind is Kind.NOT_SAGE or causes()[self.id].by_hand
 
 
 @cache

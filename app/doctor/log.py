@@ -23,6 +23,8 @@ _PREFIX = re.compile(
     )(?:\ -(?=\ ))? )*""",
     re.VERBOSE,
 )
+_UNFINISHED_BAR = re.compile(r"\d\d?%\|[^|]*\|[^\]]*\]")
+_USUAL_WIDTHS = (80, 100, 120)
 _FRAME = re.compile(r"file '[^']*',? line \d+|file [^ ]+\.py:\d+")
 _SOURCE = re.compile(r"(raise|assert) |(warnings\.warn|logging\.\w+|print)\(|except |echo ")
 _HEADING = re.compile(
@@ -41,7 +43,9 @@ _FAILURE = re.compile(
 class Log:
     def __init__(self, lines: list[Line]) -> None:
         tidy = [(number, _tidy(text)) for number, text in _unwrapped(lines)]
-        self._lines = [line for line in tidy if line[1]]
+        bars = [position for position, (_number, text) in enumerate(tidy) if _UNFINISHED_BAR.fullmatch(text)]
+        clutter = set(bars[:-1])
+        self._lines = [line for position, line in enumerate(tidy) if line[1] and position not in clutter]
         self.plain = [plain(text) for _number, text in self._lines]
         self.text = "\n".join(self.plain)
         self._haystack = Haystack([text for _number, text in self._lines])
@@ -146,7 +150,9 @@ def _tidy(text: str) -> str:
 def _unwrapped(lines: list[Line]) -> list[Line]:
     """A copy from a console window breaks lines at the window's width."""
     width = max((len(text) for _number, text in lines), default=0)
-    if not 60 <= width <= 240 or len({text for _number, text in lines if len(text) == width and "%|" not in text}) < 2:
+    full = {text for _number, text in lines if len(text) == width and "%|" not in text}
+    one_is_cut = width in _USUAL_WIDTHS and any(not text.endswith(".") for text in full)
+    if not (one_is_cut or (60 <= width <= 240 and len(full) > 1)):
         return lines
     joined: list[Line] = []
     goes_on = False

@@ -83,7 +83,9 @@ def _by_versions(log: Log, banner: Banner, seen: list[Sighting]) -> Iterator[Sig
         elif cause == "triton-duplicate":
             counts = source is log or any("triton" in log.plain[at] for at in log.failures)
         elif package == "torch":
-            counts = source is log and "job-finished" not in banner.facts and "100%|" not in log.text
+            # Some builds hold code for more old cards than the rules promise.
+            got_further = "100%|" in log.text or ("old-card" in banner.facts and bool(ours or _faults(seen)))
+            counts = source is log and "job-finished" not in banner.facts and not got_further
         else:
             counts = bool(ours) or (only_a_list and not _faults(seen))
         if counts:

@@ -46,7 +46,7 @@ _MANAGER = re.compile(r"\*\* |\[start\]")
 _PREAMBLE = re.compile(
     r"(user|future|deprecation)warning|comfy_kitchen|you need pytorch|cuda capabilit|xformers|matching triton"
 )
-_AFTERMATH = re.compile(r"error|exception|prompt|\d%\||press any key|to see the gui|stopped server|file '|pip |warning")
+_AFTERMATH = re.compile(r"error|exception|prompt|press any key|to see the gui|stopped server|file '|pip |warning")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Turns a diagnosis into a plan, and carries that out as any other install."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from app.core.events import Monitor
 from app.core.plan import Action
+from app.doctor.causes import root_first
 from app.doctor.folder import survey
 from app.doctor.remedies import repair_plan
-from app.jobs.doctor import Diagnosis
+from app.jobs.doctor import Diagnosis, diagnose_folder
 from app.jobs.install import Installed, Proposal, install
 from app.jobs.known import bundled, curated_rules, known_index
 from app.resolver import Wishes
@@ -28,3 +30,10 @@ def repair(
     has_card = proposal.machine_file is None and machine.gpu is not None and machine.gpu.vendor == "nvidia"
     is_fair = not survey(machine, curated_rules()).misleading_settings(None)
     return install(proposal, monitor, offline=offline, prove=prove and new_packages and has_card and is_fair, wait=wait)
+
+
+def what_is_left(before: Diagnosis, proposal: Proposal, monitor: Monitor) -> Diagnosis:
+    """After a repair. The log is older than it, but still speaks for what no repair can cure."""
+    now = diagnose_folder(proposal.layout.root, Monitor(monitor.emit), machine_file=proposal.machine_file)
+    uncured = (each for each in before.causes if each.line and each.is_by_hand)
+    return replace(now, causes=root_first(uncured, now.causes), unknown=before.unknown)

@@ -10,7 +10,7 @@ from app.cli.wishes import machine_option, plan_text
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.jobs.doctor import diagnose_folder
-from app.jobs.repair import propose_repair, repair
+from app.jobs.repair import propose_repair, repair, what_is_left
 
 
 @job_command
@@ -43,7 +43,7 @@ def command(
     terminal.confirm(f"{diagnosis_text(diagnosis)}\n\n{plan_text(plan)}", yes=yes)
     job = partial(repair, proposal, monitor, offline=offline, prove=not no_verify)
     done = offering_to_wait(terminal, lambda wait: job(wait=wait), wait=wait, yes=yes)
-    left = diagnose_folder(folder, monitor, machine_file=machine_file)
+    left = what_is_left(diagnosis, proposal, monitor)
     paragraphs = [done.taken_out_message, *done.reasons, *done.plan.notes]
     paragraphs += [_("The changes are made. To take them back, run: sageup undo DIR")] if done.point else []
     text = "\n\n".join(filter(None, [*paragraphs, diagnosis_text(left)]))

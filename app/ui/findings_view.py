@@ -1,0 +1,72 @@
+"""The doctor's findings as cards."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtWidgets import QLabel, QWidget
+
+from app.core.i18n import _
+from app.doctor import causes
+from app.doctor.causes import Finding
+from app.jobs.doctor import Diagnosis
+from app.ui.kit.controls import Button, Kind, text
+from app.ui.kit.icons import Glyph
+from app.ui.kit.layouts import Part, column, flow, row
+from app.ui.kit.panels import card, item, listing, section
+
+
+def findings(diagnosis: Diagnosis) -> list[Part]:
+    harmless = [each for each in diagnosis.causes if each.kind is causes.Kind.HARMLESS]
+    tests = [item("ok" if test.passed else "error", test.detail) for test in diagnosis.tests]
+    return [
+        listing(*tests) if tests else None,
+        *map(_finding, diagnosis.problems),
+        _unknown(diagnosis) if diagnosis.unknown else None,
+        section(_("Harmless notices"), *map(_finding, harmless)) if harmless else None,
+    ]
+
+
+def copy_button(words: str, content: Callable[[], str], kind: Kind = "plain") -> Button:
+    def copy() -> None:
+        QGuiApplication.clipboard().setText(content())
+        button.relabel(_("Copied"), "ok")
+
+    button = Button(words, copy, kind)
+    return button
+
+
+def _finding(each: Finding) -> QWidget:
+    link, command = each.link, each.command
+    buttons = [
+        copy_button(_("Copy the command"), lambda: command) if command else None,
+        Button(_("Open the link"), lambda: QDesktopServices.openUrl(QUrl(link)), glyph="link") if link else None,
+    ]
+    return _card(
+        "warning" if each.kind.is_fault else "info",
+        text(each.title, "strong"),
+        text(each.meaning),
+        text(_("The node is probably {name}.").format(name=each.node)) if each.node else None,
+        _evidence(each.line, each.evidence),
+        text(each.advice),
+        _evidence(None, command) if command else None,
+        flow(*buttons) if any(buttons) else None,
+    )
+
+
+def _unknown(diagnosis: Diagnosis) -> QWidget:
+    return _card(
+        "warning",
+        text(_("SageUp does not know this error, and will not guess. Copy a report and ask for help with it.")),
+        *(_evidence(error.line, error.evidence) for error in diagnosis.unknown),
+    )
+
+
+def _card(glyph: str, *parts: Part) -> QWidget:
+    return card(row(Glyph(glyph), column(*parts, gap=6), grow=1, gap=14, top=True))
+
+
+def _evidence(line: int | None, words: str) -> QLabel:
+    label = text(_("Line {number}: {text}").format(number=line, text=words) if line else words, "caption")
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return label

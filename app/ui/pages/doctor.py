@@ -1,0 +1,155 @@
+"""What is wrong, in plain words, and the button that repairs it."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QShowEvent
+from PySide6.QtWidgets import QWidget
+
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.jobs.doctor import Diagnosis, diagnose_folder, diagnose_log, with_compile_test
+from app.jobs.help_report import help_report
+from app.jobs.install import Installed, Proposal
+from app.jobs.moved import untested_moves
+from app.jobs.repair import propose_repair, repair, what_is_left
+from app.ui import findings_view, plan_view, undoing
+from app.ui.kit import dialogs
+from app.ui.kit.controls import Button, Kind
+from app.ui.kit.layouts import Part, flow
+from app.ui.kit.panels import banner, hero, section
+from app.ui.page import Page
+
+
+@dataclass(frozen=True)
+class _Visit:
+    diagnosis: Diagnosis
+    proposal: Proposal | None
+    """None if no ComfyUI is chosen."""
+    repaired: Installed | None = None
+
+
+class DoctorPage(Page):
+    needs_install = False  # a log needs none
+    _visit: _Visit | None = None
+
+    def content(self) -> list[Part]:
+        if self._visit is None:
+            detail = _(
+                "SageUp can look through your ComfyUI, or read an error for you. Copy the text from ComfyUI's "
+                "black window or its error report and paste it here, or drop a log file. Nothing leaves your PC."
+            )
+            return [hero("doctor", _("Is something not working?"), detail, *self._ways_in("hero"))]
+        diagnosis, proposal = self._visit.diagnosis, self._visit.proposal
+        return [
+            *self._outcome(self._visit.repaired),
+            self._verdict(self._visit),
+            *(banner("info", note) for note in diagnosis.notes),
+            *findings_view.findings(diagnosis),
+            plan_view.steps_list(proposal.plan) if proposal else None,
+            section(_("Look further"), flow(*self._ways_in("plain"), self._compile_button(diagnosis, proposal))),
+        ]
+
+    def open_files(self, paths: list[Path]) -> None:
+        self._examine(paths[0])
+
+    def forget_outcome(self) -> None:
+        super().forget_outcome()
+        self._visit = None
+
+    def showEvent(self, event: QShowEvent) -> None:
+        """Home sends people here after an update, and they should not have to ask again."""
+        super().showEvent(event)
+        QTimer.singleShot(0, self, self._examine_if_updated)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.matches(QKeySequence.StandardKey.Paste):
+            self._paste()
+        else:
+            super().keyPressEvent(event)
+
+    def _verdict(self, visit: _Visit) -> QWidget:
+        diagnosis, proposal = visit.diagnosis, visit.proposal
+        report = findings_view.copy_button(_("Copy a report for help"), partial(help_report, diagnosis), "large")
+        if not (diagnosis.problems or diagnosis.unknown):
+            return hero("ok", diagnosis.headline, _("SageUp found nothing that needs repair."), report)
+        if proposal and proposal.plan.steps:
+            go = Button(_("Repair"), partial(self._ask_and_repair, diagnosis, proposal), "hero", "doctor")
+            detail = _("You see what will change before it does, and you can undo it.")
+            if not diagnosis.problems or diagnosis.problems[0].is_by_hand:
+                detail = _("This one may need your help: follow the steps below. Repair does what SageUp can do.")
+            return hero("warning", diagnosis.headline, detail, go, report)
+        detail = _("There is nothing that SageUp can repair by itself.")
+        if proposal is None:
+            detail = _("To have SageUp repair what it can, first choose your ComfyUI on the Home page.")
+        return hero("warning", diagnosis.headline, detail, report)
+
+    def _outcome(self, repaired: Installed | None) -> list[Part]:
+        if repaired is None:
+            return []
+        undo = Button(_("Undo"), lambda: undoing.undo_changes(self), glyph="undo") if repaired.point else None
+        if repaired.taken_out:
+            return [banner("error", "\n".join([repaired.taken_out_message, *repaired.reasons]), undo)]
+        return [banner("ok", " ".join([_("The changes are made. Try ComfyUI again."), *repaired.plan.notes]), undo)]
+
+    def _ways_in(self, first: Kind) -> list[Button]:
+        rest: Kind = "large" if first == "hero" else first
+        has_install = self.session.overview is not None
+        pick = partial(dialogs.pick_files, self, _("Open a log file"), "*.log *.txt *.md", self.open_files)
+        return [
+            *([Button(_("Check my ComfyUI"), self._examine, first, "search")] if has_install else []),
+            Button(_("Paste a log"), self._paste, rest if has_install else first),
+            Button(_("Open a log file"), pick, rest, "file"),
+        ]
+
+    def _compile_button(self, diagnosis: Diagnosis, proposal: Proposal | None) -> Part:
+        def work(monitor: Monitor) -> _Visit:
+            return _visit_for(with_compile_test(diagnosis, monitor))
+
+        go = partial(self.run, _("Testing compile nodes"), work, self._show, only_looking=True)
+        return Button(_("Test compile nodes"), go, glyph="card") if proposal else None
+
+    def _examine_if_updated(self) -> None:
+        overview = self.session.overview
+        if overview and self._visit is None and not self._messages and untested_moves(overview):
+            self._examine()
+
+    def _paste(self) -> None:
+        if pasted := QGuiApplication.clipboard().text().strip():
+            self._examine(pasted.encode("utf-8", "replace"))
+        else:
+            dialogs.tell(self, _("There is nothing to paste"), _("Select the text of the error and copy it first."))
+
+    def _examine(self, log: Path | bytes | None = None) -> None:
+        folder = self.session.overview.layout.root if self.session.overview else None
+
+        def work(monitor: Monitor) -> _Visit:
+            if folder:
+                return _visit_for(diagnose_folder(folder, monitor, log=log))
+            return _visit_for(diagnose_log(log or b"", monitor))
+
+        self.run(_("Looking for the cause"), work, self._show, only_looking=True, retry=log is None)
+
+    def _ask_and_repair(self, diagnosis: Diagnosis, proposal: Proposal) -> None:
+        def work(monitor: Monitor) -> _Visit:
+            done = repair(proposal, monitor)
+            return _visit_for(what_is_left(diagnosis, proposal, monitor), done)
+
+        change = proposal.plan.torch_change
+        dialogs.ask(
+            self,
+            _("Make these changes?"),
+            *(plan_view.torch_consent(change) if change else ()),
+            plan_view.steps_card(proposal.plan.steps),
+            yes=_("Repair"),
+            then=partial(self.run, _("Repairing"), work, self._show),
+        )
+
+    def _show(self, visit: _Visit) -> None:
+        self._visit = visit
+
+
+def _visit_for(diagnosis: Diagnosis, repaired: Installed | None = None) -> _Visit:
+    return _Visit(diagnosis, propose_repair(diagnosis) if diagnosis.machine.layout else None, repaired)

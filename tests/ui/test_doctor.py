@@ -1,0 +1,65 @@
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication
+
+from tests.support.logs import EXAMPLES, example, failed_job
+from tests.support.shapes import touch
+from tests.support.trees import snapshot
+
+
+def test_a_log_is_dropped_or_pasted_with_no_comfyui_chosen(open_app, pc):
+    user = open_app()
+    user.drop(EXAMPLES / "inductor-long-path.log")
+    assert "Windows refuses long file names" in user.texts()
+    assert "Harmless notices" in user.texts()
+    user.click("Copy the command")
+    assert "LongPathsEnabled" in QGuiApplication.clipboard().text()
+    user.click("Copy a report for help")
+    assert "`path-too-long`" in QGuiApplication.clipboard().text()
+
+    QGuiApplication.clipboard().setText(example("oom-with-sage-on.log"))
+    user.press(Qt.Key.Key_V, Qt.KeyboardModifier.ControlModifier)
+    assert "Sage is not the cause" in user.reads()
+    QGuiApplication.clipboard().setText(failed_job("KeyError: 'x'", "/nodes.py"))
+    user.click("Paste a log")
+    assert "There is an error that SageUp does not know" in user.texts()
+    (pc.home / "picture.log").write_bytes(b"\x89PNG")
+    user.drop(pc.home / "picture.log")
+    assert "This is not a log" in user.reads()
+
+
+def test_a_repair_is_shown_first_then_made_and_undone(open_app, pc):
+    root = pc.comfyui()
+    touch(root, "run_nvidia_gpu.bat", text="python main.py --use-flash-atention")
+    before = snapshot(root)
+    user = open_app()
+    user.click("Doctor")
+    user.click("Check my ComfyUI")
+    user.click("Repair")
+    assert "run_nvidia_gpu_repaired.bat" in user.reads()
+    assert snapshot(root) == before
+    user.click("Repair")
+    assert "No problem was found" in user.texts()
+    assert (root / "run_nvidia_gpu_repaired.bat").read_text() == "python main.py"
+    user.click("Undo")
+    assert snapshot(root) == before
+
+    user.drop(EXAMPLES / "paging-file.log")
+    user.click("Repair")
+    user.click("Repair")
+    assert "Windows ran out of memory" in user.texts()
+
+
+def test_after_an_update_home_says_so_and_leads_to_the_repair(open_app, pc):
+    root = pc.comfyui_needing_no_download()
+    user = open_app()
+    user.click("Install Sage")
+    user.click("Done")
+    assert "Check and repair" not in user.texts()
+    touch(root, "python_embeded/Lib/site-packages/torch/version.py", text="__version__ = '2.9.1+cpu'")
+    user.session.refresh()
+    user.wait()
+    assert "An update has replaced PyTorch with one that cannot use any graphics card." in user.texts()
+    user.click("Check and repair")
+    user.wait()
+    user.click("Repair")
+    assert "Change PyTorch to version 2.9.1" in user.reads()
