@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.events import Monitor
 from app.core.i18n import _, ngettext
+from app.jobs import practice
 from app.jobs.inspect import find_installs
 from app.jobs.overview import Overview, catch_up
 from app.jobs.undo import find_root
@@ -39,7 +40,12 @@ def nothing_chosen(page: Page) -> QWidget:
         _("If you have one, choose its folder or drop it on this window. If not, SageUp can get it for you."),
         Button(_("Choose its folder"), lambda: _browse(page), "hero"),
         Button(_("Get ComfyUI"), lambda: _get_comfyui(page), "large", "download"),
+        practice_button(page),
     )
+
+
+def practice_button(page: Page) -> Button:
+    return Button(_("Try a practice folder"), lambda: _practise(page), "large", "box")
 
 
 def open_folder(page: Page, folder: Path) -> None:
@@ -68,6 +74,7 @@ def _show_chooser(page: Page) -> None:
         button(_("Choose a folder…"), lambda: _browse(page)),
         button(_("Search this PC"), lambda: _search(page)),
         button(_("Get ComfyUI"), lambda: _get_comfyui(page)),
+        button(_("Try a practice folder"), lambda: _practise(page)),
     )
     dialog = dialogs.Dialog(page, _("Which ComfyUI?"), listing(*folders) if folders else None, actions)
     dialog.present(Button(_("Close"), dialog.reject))
@@ -95,9 +102,20 @@ def _switch(page: Page, title: str, find: Callable[[Monitor], Path], *, only_loo
     def work(monitor: Monitor) -> None:
         folder = find(monitor)
         page.session.switch_to(folder)
-        catch_up(folder, monitor)
+        if not practice.is_practice(folder):
+            catch_up(folder, monitor)
 
     page.run(title, work, only_looking=only_looking, retry=not only_looking)
+
+
+def _practise(page: Page) -> None:
+    folder, title = practice.default_folder(), _("Making the practice folder")
+
+    def ask(offer: list[str]) -> None:
+        make = partial(_switch, page, title, lambda monitor: practice.make_practice(folder, monitor).root)
+        dialogs.ask(page, _("Try a practice folder?"), *offer, yes=_("Make it"), then=make)
+
+    page.run(title, lambda monitor: practice.describe_offer(folder), ask, only_looking=True, retry=False)
 
 
 def _get_comfyui(page: Page) -> None:

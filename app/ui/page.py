@@ -170,6 +170,10 @@ class Page(QScrollArea):
         if self._failure:
             return [self._failed_view(self._failure)]
         messages = [banner(*message) for message in self._messages]
+        if self.session.in_practice:
+            from app.jobs.practice import disclaimer
+
+            messages.insert(0, banner("info", disclaimer()))
         if self.needs_install and self.session.overview is None:
             home = Button(_("Go to Home"), lambda: self.session.page_wanted.emit("home"), "primary")
             detail = _("This page needs a ComfyUI to work with. Choose one on the Home page.")

@@ -42,6 +42,8 @@ class Session(QObject):
         self.overview: Overview | None = None
         self.problem: SageUpError | None = None
         """Why `folder` has no overview."""
+        self.in_practice = False
+        """Whether `folder` is a practice folder, which every page must then say."""
         self.history: tuple[RestorePoint, ...] = ()
         self.wishes: Wishes | None = None
         self.job: Job | None = None
@@ -135,12 +137,14 @@ class Session(QObject):
         save_preferences(preferences)
 
     def _look(self) -> "Overview | SageUpError | None":
+        from app.jobs import practice
         from app.jobs.overview import history_of_broken, load_overview
 
         if self.folder is None:
             return None
+        self.in_practice = practice.is_practice(self.folder)
         try:
-            overview = load_overview(self.folder, self.wishes)
+            overview = load_overview(self.folder, practice.WISHES if self.in_practice else self.wishes)
         except SageUpError as error:
             self.history = history_of_broken(self.folder)
             return error

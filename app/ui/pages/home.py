@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.i18n import _
 from app.jobs.install import Installed, Proposal, install
+from app.jobs.moved import untested_moves
 from app.jobs.overview import Overview, Situation
 from app.jobs.start import start_comfyui
 from app.jobs.summary import summarise
@@ -36,9 +37,13 @@ class HomePage(Page):
             return [choosing.nothing_chosen(self)]
         if self._result:
             return self._result_parts(self._result)
+        if self.session.in_practice:
+            install_card = choosing.current_install(self, overview)
+            return [self._practice_hero(overview), install_card, plan_view.steps_list(overview.plan)]
         wish, blocked = self.session.wish, overview.situation in (Situation.NEEDS_DRIVER, Situation.NEEDS_TORCH)
         drifts = [each.text for each in overview.status.drift if not (blocked and each.name in ("torch", "driver"))]
         return [
+            self._after_an_update(overview),
             self._hero(overview),
             banner("warning", "\n".join(drifts)) if drifts else None,
             *undoing.launcher_warnings(self, overview),
@@ -69,6 +74,11 @@ class HomePage(Page):
         super().forget_outcome()
         self._result = None
 
+    def _after_an_update(self, overview: Overview) -> Part:
+        doctor = Button(_("Check and repair"), lambda: self.session.page_wanted.emit("doctor"), glyph="doctor")
+        moves = untested_moves(overview)
+        return banner("warning", "\n".join(moves), doctor) if moves else None
+
     def _hero(self, overview: Overview) -> QWidget:
         plan, start = overview.plan, self._start_button
         go = partial(self._ask_and_install, overview.proposal)
@@ -95,7 +105,15 @@ class HomePage(Page):
                 return self._installed_hero(overview)
             case Situation.NOTHING_HELPS:
                 headline = _("The best advice is to install nothing")
-                return hero("info", headline, plan.headline, start("hero"))
+                practise = choosing.practice_button(self) if overview.machine.gpu is None else None
+                return hero("info", headline, plan.headline, start("hero"), practise)
+
+    def _practice_hero(self, overview: Overview) -> QWidget:
+        if not overview.plan.steps:
+            return self._installed_hero(overview)
+        detail = _("SageUp installs it, tests it on your PC, and can undo it all with one click.")
+        button = Button(_("Install Sage"), partial(self._ask_and_install, overview.proposal), "hero", "bolt")
+        return hero("bolt", _("Ready to practise"), detail, button, self._undo())
 
     def _installed_hero(self, overview: Overview) -> QWidget:
         speed = Button(_("See the speed"), lambda: self.session.page_wanted.emit("speed"), "large")
@@ -137,7 +155,9 @@ class HomePage(Page):
             return None
         return Button(_("Undo"), lambda: undoing.undo_changes(self), kind, "undo")
 
-    def _start_button(self, kind: Kind = "large") -> Button:
+    def _start_button(self, kind: Kind = "large") -> Part:
+        if self.session.in_practice:
+            return None
         return Button(_("Start ComfyUI"), self._start, kind, "play")
 
     def _start(self) -> None:
