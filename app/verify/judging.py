@@ -1,6 +1,7 @@
 """Turns what the probes recorded into verdicts, races and the router's profile."""
 
 import json
+import math
 from collections.abc import Mapping
 
 from app.core.i18n import _
@@ -44,7 +45,7 @@ def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
     times: dict[str, dict[str, float]] = {}
     shapes = {}
     for name, probed in usable.items():
-        for record in probed.of_type("time"):
+        for record in _timings(probed):
             if record["model"]:
                 times.setdefault(record["model"], {})[name] = record["ms"]
                 shapes[record["model"]] = tuple(record["shape"])
@@ -68,12 +69,17 @@ def profile(fingerprint: Mapping[str, str | None], usable: Mapping[str, Probed])
                 if record["passed"]
             ],
             "timings": [
-                {key: record[key] for key in ("shape", "dtype", "masked", "ms")} for record in probed.of_type("time")
+                {key: record[key] for key in ("shape", "dtype", "masked", "ms")} for record in _timings(probed)
             ],
         }
         for name, probed in usable.items()
     }
     return json.dumps({"format": PROFILE_FORMAT, "fingerprint": fingerprint, "backends": backends}).encode()
+
+
+def _timings(probed: Probed) -> list[Record]:
+    """A clock that failed must not win a race."""
+    return [record for record in probed.of_type("time") if 0 < record["ms"] < math.inf]
 
 
 def _check(record: Record) -> Check:

@@ -80,5 +80,14 @@ def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bo
 
 
 def read_records(content: bytes) -> tuple[Record, ...]:
-    """A crash may have cut the last line short."""
-    return tuple(json.loads(line) for line in content.split(b"\n")[:-1])
+    """Up to the first damaged line, so that a probe whose findings are incomplete never counts as done."""
+    records = []
+    for line in content.split(b"\n")[:-1]:
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            break
+        if not (isinstance(record, dict) and isinstance(record.get("type"), str)):
+            break
+        records.append(record)
+    return tuple(records)

@@ -1,0 +1,77 @@
+"""Through the real command, in a process of its own: a plain message, status 1, and not a byte changed."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from app.jobs.install import propose
+from app.resolver import Wishes
+from tests.support.servers import serve
+from tests.support.shapes import machine_data, portable_shape, touch
+from tests.support.trees import snapshot
+
+CUDA_TORCH = "2.9.1+cu130"
+
+
+@pytest.fixture
+def nowhere():
+    """An address of our own at which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def refusal(tmp_path, nowhere):
+    def install(root, machine, index=nowhere):
+        (tmp_path / "pc.json").write_text(json.dumps(machine))
+        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        env = {name: value for name, value in env.items() if not name.startswith("PIP_")}
+        env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index, "all_proxy": nowhere, "PYTHONUTF8": "1"}
+        before = snapshot(root)
+        command = [sys.executable, "-m", "app.main", "install", root, "--yes", "--machine", tmp_path / "pc.json"]
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, encoding="utf-8")
+        assert (done.returncode, done.stdout) == (1, ""), done.stderr
+        assert "Nothing was changed or lost." in done.stderr
+        assert "Traceback" not in done.stderr
+        assert snapshot(root) == before
+        return done.stderr
+
+    return install
+
+
+def test_a_folder_that_is_not_comfyui(refusal, tmp_path):
+    touch(tmp_path / "Documents", "letter.txt")
+    assert "is not a ComfyUI folder" in refusal(tmp_path / "Documents", machine_data())
+
+
+@pytest.mark.parametrize(
+    ("card", "says"), [(None, "No NVIDIA graphics card was found"), ("AMD Radeon RX 7900 XTX", "needs an NVIDIA")]
+)
+def test_no_nvidia_card(refusal, tmp_path, card, says):
+    root = portable_shape(tmp_path / "portable", torch=CUDA_TORCH)
+    assert says in refusal(root, machine_data(CUDA_TORCH, card, driver=None))
+
+
+def test_a_torch_for_the_cpu_alone(refusal, tmp_path):
+    root = portable_shape(tmp_path / "portable", torch="2.9.1+cpu")
+    assert "cannot use your graphics card" in refusal(root, machine_data("2.9.1+cpu"))
+
+
+def test_no_network(refusal, tmp_path):
+    root = portable_shape(tmp_path / "portable", torch=CUDA_TORCH)
+    assert "Check your internet connection" in refusal(root, machine_data(CUDA_TORCH))
+
+
+def test_a_wrong_hash(refusal, tmp_path):
+    root, machine = portable_shape(tmp_path / "portable", torch=CUDA_TORCH), machine_data(CUDA_TORCH)
+    (tmp_path / "pc.json").write_text(json.dumps(machine))
+    triton = propose(root, Wishes(), tmp_path / "pc.json").plan.steps[0].artifact
+    page = f'<a href="/{triton.filename}">{triton.filename}</a>'.encode()
+    with serve({"/triton-windows/": page, f"/{triton.filename}": bytes(triton.size)}) as server:
+        assert "checksum is wrong" in refusal(root, machine, server.url)

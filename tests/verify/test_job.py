@@ -1,0 +1,152 @@
+"""The whole test: races, the router's profile, and which parts are blamed."""
+
+import json
+import subprocess
+
+import pytest
+
+from app.core.events import Monitor
+from app.core.machine import Gpu
+from app.core.plan import Part
+from app.core.report import Verdict
+from app.jobs.add import plan_add
+from app.jobs.apply import apply_steps
+from app.jobs.inspect import load_machine
+from app.jobs.install import propose, prove_change
+from app.jobs.undo import undo
+from app.jobs.verify import verify
+from app.resolver import Wishes
+from app.verify.startup import blame
+from tests.support.probes import ABORT, DONE, check, kind, timing, whole
+from tests.support.shapes import touch
+from tests.support.trees import snapshot
+from tests.support.wheels import make_wheel
+
+NO_CARD = {"type": "machine", "fingerprint": {"gpu": None, "torch": "2.9.1+cpu"}}
+
+
+def report_on(scripted):
+    return verify(load_machine(scripted.root), Monitor())
+
+
+def stored_profile(scripted):
+    return json.loads((scripted.layout.state_dir / "profile.json").read_bytes())
+
+
+def test_the_fastest_backend_that_proved_right_wins(scripted):
+    scripted.add(kernels=True, torch="2.9.1", sageattention="2.2.0")
+    scripted.script(
+        pytorch=whole(check(), timing(10), timing(1, "SD 1.5")),
+        sdpa_flash=whole(check(), timing(0), timing(float("nan"), "SD 1.5")),
+        sageattention=whole(check(), timing(1), ABORT),
+        sageup_mma=whole(
+            *(check(), check("peaked", 0.3, plain=False), kind(128), kind(40, passed=False)),
+            *(timing(4), timing(0.98, "SD 1.5"), timing(0.5, "")),
+        ),
+    )
+    report = report_on(scripted)
+    races = [(race.model, race.winner, race.speedup) for race in report.races]
+    assert races == [("SD 1.5", "pytorch", 1), ("Wan 480p", "sageup-mma", 2.5)]
+    assert report.failed_parts == {Part.SAGE}
+
+    profile = stored_profile(scripted)
+    assert (profile["format"], profile["fingerprint"]["gpu"]) == (1, "RTX 4090")
+    assert "sageattention" not in profile["backends"]
+    assert profile["backends"]["sdpa-flash"]["timings"] == []
+    ours = profile["backends"]["sageup-mma"]
+    assert (ours["failed_checks"], [each["head_dim"] for each in ours["kinds"]]) == (["peaked"], [128])
+    assert [each["ms"] for each in ours["timings"]] == [4, 0.98, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("probe", "packages", "failed"),
+    [
+        ("pytorch", {}, {Part.TORCH}),
+        ("sdpa_cudnn", {}, set()),
+        ("triton", {"triton_windows": "3.5.1"}, {Part.TRITON, Part.HEADERS}),
+        ("sageup_mma", {"sageattention": "2.2.0"}, {Part.KERNELS, Part.NODE}),
+        ("sageup_mma", {"sageup_sageattention": "1"}, {Part.KERNELS, Part.NODE, Part.SAGE}),
+    ],
+)
+@pytest.mark.parametrize("fault", [check(error=None), ABORT], ids=["nan", "abort"])
+def test_a_failure_takes_what_depends_on_it_and_no_more(scripted, probe, packages, failed, fault):
+    scripted.add(kernels=True, torch="2.9.1", **packages)
+    scripted.script(**{probe: whole(fault)})
+    assert report_on(scripted).failed_parts == failed
+
+
+def test_a_folder_with_nothing_of_ours_is_not_written_to(scripted):
+    scripted.add(torch="2.9.1")
+    before = snapshot(scripted.root)
+    assert report_on(scripted).races
+    assert snapshot(scripted.root) == before
+
+
+def test_kernels_of_another_version_are_neither_trusted_nor_blamed(scripted):
+    scripted.add(torch="2.9.1", sageup_kernels="0.0.1")
+    report = report_on(scripted)
+    assert not report.failed_parts
+    assert "sageup-mma" not in stored_profile(scripted)["backends"]
+    assert "another version" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "gpus", "failed"),
+    [
+        ({}, [], set()),
+        ({}, [Gpu("RTX 4090", "nvidia", (8, 9))], {Part.TORCH}),
+        ({"pytorch": [NO_CARD, check(error=0.5), DONE]}, [], {Part.TORCH}),
+        ({"pytorch": ["raise OSError('c10.dll')"]}, [], {Part.TORCH}),
+        ({"package": ["raise ImportError"]}, [], {Part.KERNELS, Part.NODE}),
+    ],
+)
+def test_with_no_gpu_nothing_is_timed_but_faults_are_found(scripted, monkeypatch, script, gpus, failed):
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (gpus, None))
+    scripted.add(kernels=True, torch="2.9.1")
+    scripted.script(**{"others": [NO_CARD, check(), DONE]} | script)
+    report = report_on(scripted)
+    assert (report.gpu, report.races, report.failed_parts) == (None, (), failed)
+    assert not scripted.layout.state_dir.exists()
+
+
+@pytest.mark.parametrize(
+    ("main", "starts", "failed"),
+    [
+        ("", True, set()),
+        ("print('0.0 seconds (IMPORT FAILED): custom_nodes/sageup_node')", False, {Part.NODE}),
+        ("import triton", False, {Part.TRITON}),
+        ("raise SystemExit('no models folder')", False, {Part.TORCH, Part.EXTRAS}),
+    ],
+)
+def test_a_start_that_fails_names_its_part(scripted, main, starts, failed):
+    touch(scripted.root, "comfy/cli_args.py", text='"--quick-test-for-ci"')
+    touch(scripted.root, "main.py", text=main)
+    touch(scripted.layout.site_packages, "triton/__init__.py", text="raise OSError('libtriton')")
+    report = report_on(scripted)
+    assert (report.comfy_starts.passed, report.failed_parts) == (starts, failed)
+
+
+def test_a_traceback_that_comfyui_survived_is_not_blamed():
+    def traceback(package):
+        return f'Traceback (most recent call last):\n  File "C:\\py\\Lib\\site-packages\\{package}\\core.py", line 1\n'
+
+    assert blame(traceback("triton") + traceback("sageattention")) == {Part.SAGE}
+
+
+def test_a_sageattention_that_stops_a_real_comfyui_is_taken_out_and_the_rest_stays(comfy_rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: ([], None))
+    root = tmp_path / "ComfyUI"
+    subprocess.run(["cp", "-al", comfy_rig / "ComfyUI", root], check=True)
+    before = snapshot(root)
+    files = {"sageattention/__init__.py": b"raise OSError('The specified module could not be found')"}
+    broken = plan_add(root, [make_wheel(tmp_path, "sageattention", files=files)]).steps
+    proposal = propose(root, Wishes(frozenset({Part.KERNELS, Part.NODE})))
+    point = apply_steps((*broken, *proposal.plan.steps), proposal.layout, Monitor())
+
+    installed = prove_change(proposal.plan, proposal.layout, point, Monitor())
+    assert (installed.taken_out, installed.point.parts) == ({Part.SAGE}, {Part.KERNELS, Part.NODE})
+    assert installed.reasons == ["comfyui: OSError: The specified module could not be found"]
+    assert installed.report.comfy_starts.passed
+    assert [backend.verdict for backend in installed.report.backends] == [Verdict.PASSED, Verdict.UNAVAILABLE]
+    undo(root, Monitor())
+    assert snapshot(root) == before
