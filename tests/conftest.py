@@ -5,8 +5,17 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ["LANGUAGE"] = "en"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Side by side, the Wine rig's tests stay in one worker: they share its prefix and its downloads."""
+    for item in items:
+        if "wine_rig" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("wine"))
 
 
 @pytest.fixture(autouse=True)

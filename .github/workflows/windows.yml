@@ -17,8 +17,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: python -m pip install --editable ".[dev]"
-      - run: python -m pytest
+      - run: python run.py test
         env:
           QT_QPA_FONTDIR: C:\Windows\Fonts
 
