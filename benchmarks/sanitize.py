@@ -1,7 +1,7 @@
 """Runs each kind of kernel once on small, ragged inputs, for compute-sanitizer to watch.
 
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python benchmarks/sanitize.py
-compute-sanitizer --tool racecheck --kernel-name regex='survey|pack|attend' python benchmarks/sanitize.py
+compute-sanitizer --tool racecheck python benchmarks/sanitize.py
 """
 
 import sys

@@ -29,16 +29,19 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
   constexpr int AT_ONCE = ELEMENT == FLOAT || !ALIGNED ? 2 : 4;
   float sums[2][8] = {}, count = 0;
   const int samples = reads ? min(length, SAMPLES) : 0;
-  for (int from = lane_row; from < samples; from += AT_ONCE * SURVEY_ROWS) {
+  _Pragma("unroll 1") for (int from = lane_row; from < samples; from += AT_ONCE * SURVEY_ROWS) {
     float x[AT_ONCE][8];
-    int rows[AT_ONCE];
+    bool counted[AT_ONCE];
     UNROLL for (int n = 0; n < AT_ONCE; n++) {
-      const int sample = min(from + n * SURVEY_ROWS, samples - 1);
-      rows[n] = sampled_row(sample, length);
-      load_channels(tensor, tensor.at(batch, first_head + __umulhi(sample * 0x9e3779b1u, group), rows[n]), first, x[n]);
+      const int sample = from + n * SURVEY_ROWS;
+      counted[n] = sample < samples && (!masked || key_bias(call, slab, sampled_row(sample, length)) > -1e4f);
+    }
+    UNROLL for (int n = 0; n < AT_ONCE; n++) {
+      const int sample = min(from + n * SURVEY_ROWS, samples - 1), head = first_head + __umulhi(sample * 0x9e3779b1u, group);
+      load_channels(tensor, tensor.at(batch, head, sampled_row(sample, length)), first, x[n]);
     }
     UNROLL for (int n = 0; n < AT_ONCE; n++)
-      if (from + n * SURVEY_ROWS < samples && (!masked || key_bias(call, slab, rows[n]) > -1e4f)) {
+      if (counted[n]) {
         count++;
         UNROLL for (int i = 0; i < 8; i++) sums[0][i] += x[n][i], sums[1][i] = fmaf(x[n][i], x[n][i], sums[1][i]);
       }
@@ -54,7 +57,8 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
     __syncthreads();
     if (channel < HEAD_DIM) {
       float total = 0;
-      UNROLL for (int r = 0; r < SURVEY_ROWS; r++) moments[power] += partial[which][r][channel], total += counts[which][r];
+      _Pragma("unroll 8") for (int r = 0; r < SURVEY_ROWS; r++)
+        moments[power] += partial[which][r][channel], total += counts[which][r];
       moments[power] /= fmaxf(total, 1.f);
     }
     __syncthreads();
