@@ -15,7 +15,7 @@ PHRASES = ("pytorch version", "Device: cuda", "sage attention", "sageattn", "tri
 """Lines that the facts rest on, wherever in a long log they are."""
 
 _VERSION = r"(\d+\.\d+[\w.+]*\w|\d+\.\d)"
-_TORCH = re.compile(rf"\b(?:py)?torch(?: version)?\W{{0,3}}[:=] ?\W{{0,3}}{_VERSION}")
+_TORCH = re.compile(rf"\b(?:py)?torch version\W{{0,3}}[:=] ?\W{{0,3}}{_VERSION}")
 _PYTHON = re.compile(r"python version\W+(3\.\d+(?:\.\d+)?)")
 _COMFYUI = re.compile(r"comfyui version\W+(\d+)\.(\d+)\.(\d+)")
 _DRIVER = re.compile(r"driver version\W+(\d{3}\.\d+)")
@@ -39,6 +39,8 @@ _CPU_WANTED = re.compile(
     r"main\.py[^\n\[]*--(cpu|directml)(?![\w-])|run_cpu\.bat|using directml|device: (mps|privateuse)"
 )
 _SYSTEM_PYTHON = re.compile(r"appdata/local/(programs/)?python|windowsapps|:/(program files/)?python3\d|conda")
+_TRITON_MODULE = "triton-module"
+"""Its version does not say which of the two packages brought it."""
 _REPORTS_MISSING_TRITON = (0, 3, 37)
 
 
@@ -69,6 +71,8 @@ def read_banner(log: Log, earlier: Log, rules: Rules, card: Gpu | None = None) -
             packages[name], places[name] = version, (source, position)
     for position, match in list(log.matches(_TORCH))[:1]:
         packages["torch"], places["torch"] = match[1], (log, position)
+    if (module := packages.pop(_TRITON_MODULE, None)) and packages.keys().isdisjoint({TRITON, "triton"}):
+        packages[TRITON], places[TRITON] = module, places[_TRITON_MODULE]
     gpu = _card(log) or card
     machine = Machine(
         platform="linux_x86_64" if re.search(r"platform: linux|/lib/python3\.\d", log.text) else "win_amd64",
@@ -125,8 +129,8 @@ def _package_lines(log: Log) -> Iterator[tuple[int, str, str]]:
                 yield position, name.replace("_", "-"), "" if changed[1] else version
         elif listed := _LISTED.search(line):
             removed = line.startswith("- ") and "==" in line  # as uv prints it
-            if not ("version: " in line and listed[1] == "triton"):  # the module's version names no package
-                yield position, listed[1].replace("_", "-"), "" if removed else listed[2]
+            name = _TRITON_MODULE if "triton version" in line else listed[1].replace("_", "-")
+            yield position, name, "" if removed else listed[2]
 
 
 def _card(log: Log) -> Gpu | None:

@@ -114,7 +114,7 @@ CASES = {
     ],
     "source-build-failed": [
         "  ERROR: Failed building wheel for sageattention\nFailed to build sageattention",
-        "RuntimeError:\nThe detected CUDA version (11.8) mismatches the version that was used to compile\nPyTorch (12.8).",
+        "RuntimeError:\nThe detected CUDA version (11.8) mismatches the version used to compile\nPyTorch (12.8).",
         f"ERROR: Failed building wheel for sageattention\n{START} --use-sage-attention\n{banner()}{FLAG}",
     ],
     "launch-flag-typo": [
@@ -138,6 +138,7 @@ CASES = {
     ],
     "triton-torch-mismatch": [
         trace("ImportError: cannot import name 'AttrsDescriptor' from 'triton.compiler.compiler'", INDUCTOR),
+        failed_job("TypeError: odd", INDUCTOR, early="Triton version: 3.6.0"),
         "torch==2.8.0+cu128\ntriton-windows==3.6.0.post26",
         failed_job("TypeError: odd", INDUCTOR, before="triton-windows 3.2.0.post21"),
     ],
@@ -280,6 +281,7 @@ HEALTHY = [
     job(DONE, early="triton-windows 3.6.0.post26"),
     f"{START} --cpu\n" + job(DONE, torch="2.9.1+cpu"),
     "torch 2.12.0+cu130\ntorchaudio 2.11.0+cu130\ntriton-windows 3.7.1.post27",
+    "triton-windows 3.4.0.post21\nTriton version: 3.4.0",
     "triton 3.2.0\ntriton-windows 3.2.0.post21\nSuccessfully uninstalled triton-3.2.0",
     "If you see this and ComfyUI did not start try updating your Nvidia Drivers. If you get a c10.dll error, install",
     "",
@@ -318,6 +320,11 @@ def test_an_unknown_error_is_shown_and_not_guessed(log):
     assert diagnosis.causes == ()
     assert len(diagnosis.unknown) == 1
     assert diagnosis.unknown[0].evidence in log.splitlines()[diagnosis.unknown[0].line - 1]
+
+
+def test_a_notice_at_start_up_counts_once_the_node_fails_for_it():
+    log = failed_job("TypeError: 'NoneType' object is not callable", "/custom_nodes/wan/model.py", early=WAN_NOTICE)
+    assert causes_of(log) == ["sage-not-installed"]
 
 
 def test_each_of_the_39_causes_has_two_different_logs_here():

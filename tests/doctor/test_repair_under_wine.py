@@ -25,7 +25,7 @@ from tests.support.wheels import unpack_like_pip
 from tests.support.windows_wheels import windows_wheel
 
 SITE = "python_embeded/Lib/site-packages"
-COMPILE_START = "from torch._inductor.codecache import CacheBase; CacheBase.get_system(); print('answer 42')"
+COMPILE_START = "from torch._inductor.codecache import CacheBase; CacheBase.get_system(); print('answer', 42)"
 OLD_TRITON = "3.2.0.post21"
 BUILD = '''
 from triton.runtime.build import compile_module_from_src
