@@ -34,7 +34,7 @@ def read_workflow(path: Path) -> Workflow:
         with path.open("rb") as file:
             texts = embedded_texts(file)
             file.seek(0)
-            document = _parse(file.read(LARGEST_TEXT)) if texts is None else texts
+            document = _parse_file(file.read(LARGEST_TEXT), path.name) if texts is None else texts
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         what = _("{file} could not be read: {reason}.").format(file=path.name, reason=reason)
@@ -99,9 +99,25 @@ def _unwrapped(document: object, depth: int) -> Iterator[dict[str, Any]]:
             yield from _unwrapped(document.get(key), depth - 1)
 
 
-def _parse(text: bytes | str) -> object:
-    """Given bytes, Python's reader detects UTF-16 and a byte order mark. NaN would upset the web page."""
+def _parse_file(content: bytes, name: str) -> object:
     try:
-        return json.loads(text, strict=False, parse_constant=lambda _name: None)
+        return _loads(content)
+    except json.JSONDecodeError as error:
+        if '"inputs"' not in error.doc:
+            return None
+        what = _("The workflow in {file} is damaged in line {line}.").format(file=name, line=error.lineno)
+        raise SageUpError(what, _("Save it from ComfyUI again, or download it again.")) from error
+    except (ValueError, RecursionError):
+        return None
+
+
+def _loads(text: bytes | str) -> object:
+    """Given bytes, Python's reader detects UTF-16 and a byte order mark. NaN would upset the web page."""
+    return json.loads(text, strict=False, parse_constant=lambda _name: None)
+
+
+def _parse(text: bytes | str) -> object:
+    try:
+        return _loads(text)
     except (ValueError, RecursionError):
         return None

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 import webbrowser
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +31,18 @@ def convert(comfy: Comfy, saved: Mapping[str, Any], monitor: Monitor) -> Graph:
     token = comfy.request("/sageup/handovers", saved)["token"]
     page, answer = f"{comfy.address}/?sageup={token}", None
 
-    def wait(seconds: float) -> Any:
+    def wait(seconds: float, failed: Callable[[], object] = bool) -> Any:
         deadline = time.monotonic() + seconds
         while not (given := comfy.request(f"/sageup/handovers/{token}?answer")) and time.monotonic() < deadline:
+            if failed():
+                break
             monitor.cancelled.wait(_POLL_SECONDS)
             monitor.check_cancelled()
         return given
 
     if browser := find_browser():
-        with contextlib.suppress(OSError), _hidden(browser, page):
-            answer = wait(_HIDDEN_SECONDS)
+        with contextlib.suppress(OSError), _hidden(browser, page) as process:
+            answer = wait(_HIDDEN_SECONDS, process.poll)
     if not answer and webbrowser.open(page):
         monitor.emit(
             Notice(_("ComfyUI has opened in your browser to read the workflow. You can close that tab later."))
@@ -64,7 +67,7 @@ def find_browser() -> Path | None:
 
 
 @contextlib.contextmanager
-def _hidden(browser: Path, page: str) -> Iterator[None]:
+def _hidden(browser: Path, page: str) -> Iterator[subprocess.Popen[bytes]]:
     with (
         tempfile.TemporaryDirectory(prefix="sageup-browser-", ignore_cleanup_errors=True) as profile,
         tempfile.TemporaryFile() as output,
@@ -77,5 +80,5 @@ def _hidden(browser: Path, page: str) -> Iterator[None]:
         ]
         if sys.platform == "linux" and os.geteuid() == 0:
             flags.append("--no-sandbox")  # Chromium has no sandbox for root, as in a container
-        with started([browser, *flags, page], output, cwd=Path(profile), env={"TMPDIR": profile}):
-            yield
+        with started([browser, *flags, page], output, cwd=Path(profile), env={"TMPDIR": profile}) as process:
+            yield process

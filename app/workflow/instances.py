@@ -98,6 +98,9 @@ def own_comfy(
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(2)
                 raise Gone(_last_words(log)) from error
+            finally:
+                with contextlib.suppress(Gone):
+                    comfy.request("/sageup/farewell", {}, seconds=5)
 
 
 def _wait_for(comfy: Comfy, process: subprocess.Popen[bytes], log: Path, monitor: Monitor) -> None:

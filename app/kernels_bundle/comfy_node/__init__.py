@@ -5,10 +5,12 @@ Nothing here touches the GPU or loads a backend while ComfyUI starts.
 
 from . import api, hooks
 from .graph_nodes import SageUpAttention, SageUpCapture
+from .runs import Runs
 
 NODE_CLASS_MAPPINGS = {"SageUpAttention": SageUpAttention, "SageUpCapture": SageUpCapture}
 NODE_DISPLAY_NAME_MAPPINGS = {"SageUpAttention": "SageUp Attention", "SageUpCapture": "SageUp Capture (internal)"}
 WEB_DIRECTORY = "web"
 
-hooks.install()
-api.add_routes()
+_runs = Runs()
+hooks.install(_runs)
+api.add_routes(_runs)

@@ -8,15 +8,22 @@ from aiohttp import web
 from server import PromptServer
 
 from . import pictures, trials
+from .runs import Runs
 
 PROTOCOL = 1
 _MOST_HANDOVERS = 4
 _handovers: dict[str, dict[str, Any]] = {}
 
 
-def add_routes() -> None:
+def add_routes(runs: Runs) -> None:
+    async def farewell(request: web.Request) -> web.Response:
+        """The app is about to end a ComfyUI that it started, which must not pass for a backend's crash."""
+        runs.expect_to_be_ended()
+        return web.json_response({})
+
     routes = PromptServer.instance.routes
     routes.get("/sageup/hello")(_hello)
+    routes.post("/sageup/farewell")(farewell)
     routes.get("/sageup/trials/{id}")(_trial)
     routes.post("/sageup/likeness")(_likeness)
     routes.post("/sageup/handovers")(_offer)

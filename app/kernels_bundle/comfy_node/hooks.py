@@ -16,8 +16,7 @@ from .runs import Runs, log
 _OPTIONS_AT = 5  # among the arguments of apply_model
 
 
-def install() -> None:
-    runs = Runs()
+def install(runs: Runs) -> None:
     _around_workflows(runs)
     _around_model_passes(runs)
     with _harmless("time steps"):

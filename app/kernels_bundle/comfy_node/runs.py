@@ -94,6 +94,10 @@ class Runs:
         log.info("[SageUp] %s", _summary(served, notes))
         return run
 
+    def expect_to_be_ended(self) -> None:
+        if self._router:
+            self._router.evidence.expect_to_be_ended()
+
     def _has_own_kernel(self, model: Any) -> bool:
         """An override would outrank a checkpoint's choice without ever being told of it."""
         if id(model) not in self._names_own_kernel:

@@ -64,6 +64,10 @@ class Marker:
                 self._file.seek(_SIZE - 1)
                 self._file.write(b"\0")
 
+    def disown(self) -> None:
+        """A marker with no name accuses nobody."""
+        self.state[_NAME_AT:] = bytes(_SIZE - _NAME_AT)
+
     def close(self) -> None:
         if self._path and isinstance(self.state, mmap.mmap):
             state, self.state = self.state, bytearray(self.state)

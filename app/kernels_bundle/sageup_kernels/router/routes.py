@@ -116,6 +116,10 @@ class Evidence:
             *(route.backend, description, route.kind),
         )
 
+    def expect_to_be_ended(self) -> None:
+        for marker in list(self._markers.values()):
+            marker.disown()
+
     def close(self) -> None:
         for marker in self._markers.values():
             marker.close()

@@ -1,0 +1,298 @@
+"""The node and `sageup compare` in a real ComfyUI. One file, since all share one running ComfyUI."""
+
+import json
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from app.cli.main import run
+from app.core.errors import Cancelled, SageUpError
+from app.core.events import Monitor, Progress
+from app.jobs.compare import PaidNodes, Wanted, compare
+from app.jobs.node import last_run
+from app.workflow.files import read_workflow
+from app.workflow.handover import find_browser
+from tests.support.comfyui import FLAGS, Install
+from tests.support.trees import snapshot
+
+ROUTED = {("sdpa-flash", ""): 6, ("pytorch", "fastest"): 6}
+
+
+@pytest.fixture(scope="module")
+def shared(comfy_rig, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("comfy")
+    install = Install(comfy_rig, folder)
+    install.untouched = ours(install)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAGEUP_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("SAGEUP_CONFIG_DIR", str(folder / "config"))
+        for name, value in install.environment.items():
+            patch.setenv(name, value)
+        install.add_node()
+        try:
+            install.start()
+            switch(install, "--off")
+            install.right = install.pixels(install.generate(install.graph()))
+            yield install
+        finally:
+            install.stop()
+
+
+@pytest.fixture
+def install(shared, capsys):
+    shared.start()
+    shared.measure()
+    switch(shared, "--on", "--quality", "balanced")
+    capsys.readouterr()
+    return shared
+
+
+def ours(install):
+    names = sorted(path.name for folder in (install.root, install.layout.site_packages) for path in folder.iterdir())
+    return names, snapshot(install.layout.custom_nodes)
+
+
+def switch(install, *options):
+    assert run(["node", str(install.root), *options]) == 0
+
+
+def served(install):
+    return {(row.backend, row.reason): row.calls for row in last_run(install.layout).counts.served}
+
+
+def as_file(folder, graph):
+    (folder / "workflow.json").write_text(json.dumps(graph))
+    return folder / "workflow.json"
+
+
+def theirs(install):
+    return [snapshot(install.root / name) for name in ("output", "temp")], install.comfy.request("/history")
+
+
+def test_calls_follow_the_profile_and_are_counted_in_the_log_and_the_app(install, capsys):
+    assert install.pixels(install.generate(install.graph())) == install.right
+    assert served(install) == ROUTED
+    assert "[SageUp] Attention calls: sdpa-flash 6, pytorch 6 (nothing was faster)." in install.log.read_text()
+    switch(install, "--json")
+    assert json.loads(capsys.readouterr().out)["last_run"]["calls"] == {"sdpa-flash": 6, "pytorch": 6}
+    install.generate(install.graph("flux-tiny"))
+    assert served(install) == {("sdpa-flash", ""): 12}
+
+
+def test_no_calls_is_explained(install):
+    switch(install, "--off")
+    install.generate(install.graph(), afresh=False)
+    assert last_run(install.layout).counts.lines() == [
+        "No attention calls went through SageUp.",
+        "SageUp was switched off.",
+    ]
+    switch(install, "--on")
+    install.generate(install.graph(), afresh=False)
+    assert last_run(install.layout).counts.notes == ("no-model",)
+
+
+def test_tensors_that_travel_in_containers_are_routed(install):
+    assert install.pixels(install.generate(install.graph(InContainers={}))) == install.right
+    assert served(install) == ROUTED
+
+
+def test_a_router_that_fails_to_prepare_leaves_comfyui_working(install):
+    install.comfy.request("/test/fault", {"router": "broken"})
+    try:
+        assert install.pixels(install.generate(install.graph())) == install.right
+    finally:
+        install.comfy.request("/test/fault", {"router": "sound"})
+    assert last_run(install.layout).counts.notes == ("no-kernels",)
+
+
+@pytest.mark.parametrize(
+    ("node", "notes", "calls"),
+    [("OwnOverride", ("own-override",), {}), ("NamesItsKernel", ("checkpoint",), {}), ("NamesNoKernel", (), ROUTED)],
+)
+def test_a_choice_made_elsewhere_is_respected(install, node, notes, calls):
+    install.generate(install.graph(**{node: {}}))
+    assert (last_run(install.layout).counts.notes, served(install)) == (notes, calls)
+
+
+def test_quality_and_the_graph_node(install):
+    install.measure("sageattention")
+    install.comfy.request("/test/fault", {"after": 1000})
+    switch(install, "--quality", "exact")
+    install.generate(install.graph())
+    assert served(install) == {("pytorch", "exact"): 6, ("pytorch", "fastest"): 6}
+    install.generate(install.graph(SageUpAttention={"backend": "sageattention", "quality": "fastest"}))
+    assert served(install) == {("sageattention", ""): 12}
+
+
+def test_a_compiled_model_is_routed_and_follows_the_switch(install):
+    graph = install.graph(Compiled={})
+    switch(install, "--off")
+    plain = install.pixels(install.generate(graph))
+    switch(install, "--on")
+    assert install.pixels(install.generate(graph)) == plain
+    assert served(install) == ROUTED
+
+
+@pytest.mark.parametrize(
+    ("fault", "after", "reason"),
+    [("raise", 0, "raised"), ("nan", 0, "non-finite"), ("nan", 4, "non-finite"), ("wrong", 1, "wrong")],
+)
+def test_a_faulty_backend_still_ends_in_the_right_picture(install, fault, after, reason):
+    install.measure("sageattention")
+    install.comfy.request("/test/fault", {"fault": fault, "after": after})
+    lines = install.log.read_text().count("no longer used")
+    assert install.pixels(install.generate(install.graph())) == install.right
+    assert ("pytorch", reason) in served(install)
+    assert install.log.read_text().count("no longer used") == lines + 1
+
+
+def test_compare_from_a_png_in_the_running_comfyui_touches_nothing_of_theirs(install, tmp_path, capsys):
+    picture = install.generate(install.graph())
+    before, counted = theirs(install), last_run(install.layout)
+    report = tmp_path / "report.html"
+    assert run(["compare", str(install.root), str(picture), "--json", "--runs", "2", "--report", str(report)]) == 0
+    output = capsys.readouterr()
+    found = json.loads(output.out)
+    assert "Starting ComfyUI" not in output.err
+    assert found["calls"] == {"sdpa-flash": 6, "pytorch": 6}
+    assert found["before"]["counts"] == {"served": [], "notes": ["off"]}
+    assert found["similarity"] == 1
+    assert 0 < 2 * found["before"]["seconds_per_step"] < found["before"]["seconds"]
+    assert 0 < 2 * found["after"]["seconds_per_step"] < found["after"]["seconds"]
+    assert report.read_text().count("data:image/png;base64,iVBOR") == 2
+    assert (theirs(install), last_run(install.layout)) == (before, counted)
+
+
+def test_the_default_is_the_last_job_and_is_compared_even_with_the_node_off(install):
+    install.generate(install.graph("flux-tiny"))
+    switch(install, "--off")
+    found = compare(install.root, Wanted(runs=2), Monitor())
+    assert (found.workflow, found.after.counts.by_backend) == ("Your last workflow", {"sdpa-flash": 12})
+
+
+@pytest.mark.parametrize("kind", ["webp", "apng", "mp4"])
+def test_files_that_comfyui_saved_give_their_workflow_back(install, kind):
+    graph, named = install.graph(), {"filename_prefix": "clip"}
+    pictures = {"images": ["6", 0], "fps": 8}
+    graph["6"]["_meta"] = {"title": "画像 é"}
+    graph["8"] = {"class_type": "CreateVideo", "inputs": pictures}
+    saver, inputs = {
+        "webp": ("SaveAnimatedWEBP", pictures | {"lossless": True, "quality": 80, "method": "default"}),
+        "apng": ("SaveAnimatedPNG", pictures | {"compress_level": 4}),
+        "mp4": ("SaveVideo", {"video": ["8", 0], "format": "mp4", "codec": "h264"}),
+    }[kind]
+    graph["7"] = {"class_type": saver, "inputs": inputs | named}
+    saved = install.generate(graph, afresh=False)
+    assert read_workflow(saved).graph == graph
+    if kind == "mp4":
+        assert compare(install.root, Wanted(saved, runs=2), Monitor()).similarity == 1
+
+
+@pytest.mark.skipif(find_browser() is None, reason="needs Chromium")
+def test_the_web_page_converts_a_workflow_with_a_subgraph(install, tmp_path, monkeypatch):
+    monkeypatch.setattr("webbrowser.open", lambda page: False)
+    text = (Path(__file__).parents[1] / "cases/subgraph-workflow.json").read_text()
+    path = tmp_path / "工作流 ñ.json"
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    found = compare(install.root, Wanted(path, runs=2), Monitor())
+    assert (found.workflow, found.similarity) == (path.name, 1)
+    assert found.after.counts.by_backend == {"sdpa-flash": 6, "pytorch": 6}
+
+    path.write_text(text.replace('"RigLatentToImage"', '"NodeOfAnotherPack"'))
+    with pytest.raises(SageUpError, match="does not have: NodeOfAnotherPack"):
+        compare(install.root, Wanted(path), Monitor())
+
+
+def test_causes_are_named_and_nothing_is_paid_unasked(install, tmp_path):
+    def attempt(graph, **options):
+        return compare(install.root, Wanted(as_file(tmp_path, graph), runs=2), Monitor(), **options)
+
+    graph = install.graph()
+    graph["1"]["inputs"]["unet_name"] = "wan2.2.safetensors"
+    with pytest.raises(SageUpError, match=r"needs a model .* wan2\.2\.safetensors"):
+        attempt(graph)
+    with pytest.raises(SageUpError, match="does not have: PathchSageAttentionKJ"):
+        attempt(install.graph(PathchSageAttentionKJ={}))
+    graph = install.graph()
+    graph["2"]["inputs"]["width"] = 7
+    with pytest.raises(SageUpError, match=r"The node KSampler failed: .*shapes"):
+        attempt(graph)
+    jobs = install.log.read_text().count("got prompt")
+    with pytest.raises(PaidNodes, match="cost money: Paid"):
+        attempt(install.graph(Paid={}))
+    assert install.log.read_text().count("got prompt") == jobs
+    asked = []
+    assert attempt(install.graph(Paid={}), consent=asked.append).similarity == 1
+    assert len(asked) == 1
+
+
+def test_cancel_and_a_time_out_take_our_job_out_of_their_comfyui(install, tmp_path):
+    graph = install.graph(Slow={})
+    graph["5"]["inputs"]["steps"] = 600
+    path, cancelled = as_file(tmp_path, graph), threading.Event()
+    with pytest.raises(Cancelled):
+        compare(
+            install.root,
+            Wanted(path),
+            Monitor(lambda event: isinstance(event, Progress) and cancelled.set(), cancelled),
+        )
+    install.wait(install.comfy.is_idle, 30)
+    with pytest.raises(SageUpError, match="time limit"):
+        compare(install.root, Wanted(path, time_limit=1), Monitor())
+    install.wait(install.comfy.is_idle, 30)
+
+
+def test_a_busy_comfyui_is_left_alone_and_a_second_one_gets_its_flags(install, tmp_path):
+    graph = install.graph(Slow={})
+    graph["5"]["inputs"]["steps"] = 600
+    (install.root / "temp").mkdir(exist_ok=True)
+    (install.root / "temp/preview.png").touch()
+    job, before, seen = install.queue(graph), theirs(install), {}
+
+    def look(event):
+        seen.update(
+            {child: child.cmdline() for child in psutil.Process().children() if child.pid != install.process.pid}
+        )
+
+    try:
+        found = compare(install.root, Wanted(as_file(tmp_path, install.graph()), runs=2), Monitor(look))
+        assert install.comfy.request("/queue")["queue_running"][0][1] == job
+        assert theirs(install) == before
+    finally:
+        install.comfy.request("/interrupt", {"prompt_id": job})
+        install.wait(install.comfy.is_idle)
+    assert found.after.counts.by_backend == {"sdpa-flash": 6, "pytorch": 6}
+    assert any("was busy" in warning for warning in found.warnings)
+    ((second, words),) = [(child, words) for child, words in seen.items() if "--temp-directory" in words]
+    assert set(FLAGS) <= set(words)
+    assert not second.is_running()
+
+
+def test_after_an_abort_the_next_start_avoids_the_backend(install):
+    install.measure("sageattention")
+    install.comfy.request("/test/fault", {"fault": "abort", "after": 4})
+    with pytest.raises(SageUpError, match="ComfyUI stopped in the middle"):
+        compare(install.root, Wanted(runs=2), Monitor())
+    assert install.process.wait(60) != 0
+    install.start()
+    install.comfy.request("/test/fault", {"fault": "abort", "after": 0})
+    assert install.pixels(install.generate(install.graph())) == install.right
+    assert served(install) == {("pytorch", "crashed"): 6, ("pytorch", "fastest"): 6}
+    assert "ComfyUI once died while sageattention was running" in install.log.read_text()
+
+
+def test_undo_takes_the_node_away_with_all_that_it_wrote(install, capsys):
+    install.generate(install.graph())
+    install.stop()
+    (install.layout.node_dir / "__pycache__").mkdir()
+    (install.layout.node_dir / "__pycache__/hooks.cpython-311.pyc").touch()
+    assert list(install.layout.state_dir.glob("*.marker"))
+    try:
+        assert run(["undo", str(install.root), "--all", "--yes"]) == 0
+        assert ours(install) == install.untouched
+        assert run(["compare", str(install.root)]) == 1
+        assert "Click Install Sage first" in capsys.readouterr().err
+    finally:
+        install.add_node()

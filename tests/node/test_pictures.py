@@ -1,0 +1,32 @@
+import runpy
+
+import pytest
+
+from app.kernels_bundle.packing import BUNDLE_DIR
+
+torch = pytest.importorskip("torch")
+pictures = runpy.run_path(str(BUNDLE_DIR / "comfy_node/pictures.py"))  # its package needs ComfyUI
+frames, similarity, flaw = (pictures[name] for name in ("sample_frames", "similarity", "flaw"))
+
+
+def scene(seed=0):
+    coarse = torch.rand(9, 3, 12, 12, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.interpolate(coarse, (96, 96), mode="bilinear").movedim(1, -1)
+
+
+def test_similarity_falls_as_pictures_part():
+    noise = torch.randn(scene().shape, generator=torch.Generator().manual_seed(1))
+    scores = [similarity(frames(scene()), frames(other)) for other in (scene(), scene() + noise / 200, scene(2), noise)]
+    assert scores[0] == 1 > scores[1] > 0.95
+    assert max(scores[2:]) < 0.4
+
+
+def test_black_and_noise_are_told_from_pictures():
+    cases = (scene(), torch.full((1, 64, 64, 3), 0.5), scene() * torch.nan, torch.rand(1, 2000, 64, 3))
+    assert [flaw(frames(case)) for case in cases] == [None, None, "black", "noise"]
+
+
+def test_what_can_be_shown():
+    assert frames(torch.rand(81, 8, 2560, 4)).shape == (5, 3, 4, 1280)
+    assert frames({"samples": torch.randn(1, 16, 3, 8, 8)}).shape == (3, 3, 8, 8)
+    assert frames({"waveform": torch.rand(1, 2, 100)}) is frames("text") is None

@@ -1,0 +1,280 @@
+"""The router on real CPU tensors, with profiles in the form that `verify` writes."""
+
+import gc
+import json
+import logging
+import os
+import time
+import weakref
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.profiles import probed, write_profile
+
+torch = pytest.importorskip("torch")
+
+from sageup_kernels import backends  # noqa: E402
+from sageup_kernels.fingerprint import fingerprint  # noqa: E402
+from sageup_kernels.router import Policy, Router, crashes  # noqa: E402
+from sageup_kernels.router.kinds import Kind  # noqa: E402
+from sageup_kernels.router.profile import Unusable, read_profile  # noqa: E402
+
+LONG, CROSS = (1, 2, 256, 256, 16), (1, 2, 256, 8, 16)
+CPU = fingerprint() | {"gpu": None, "driver": None}
+sdpa = torch.nn.functional.scaled_dot_product_attention
+
+
+def attention_pytorch(q, k, v, heads, mask=None, precision=None, skip_reshape=False, skip_output_reshape=False, **more):
+    if not skip_reshape:
+        q, k, v = (x.unflatten(2, (-1, q.shape[2] // heads)).transpose(1, 2) for x in (q, k, v))
+    if mask is not None and mask.dim() == 3:
+        mask = mask[:, None]
+    out = sdpa(q, k, v, mask, scale=more.get("scale"), enable_gqa=True)
+    return out if skip_output_reshape else out.transpose(1, 2).flatten(2)
+
+
+def assert_close(result, expected):
+    assert result.shape == expected.shape and torch.allclose(result, expected, atol=1e-4)
+
+
+def tensors(q_len=256, kv_len=256, batch=1):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(batch, length, 32, generator=generator) for length in (q_len, kv_len, kv_len)]
+
+
+def right(q, k, v, mask, scale):
+    return sdpa(q, k, v, mask, scale=scale, enable_gqa=True)
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    """A router where `sageattention` is fastest on long calls and `sdpa-flash` second."""
+    routers = []
+
+    def build(attend=right, failed=()):
+        monkeypatch.setitem(backends._LOADERS, "sageattention", lambda: attend)
+        monkeypatch.setitem(backends._LOADERS, "sdpa-flash", lambda: right)
+        times = {"pytorch": probed({LONG: 3, CROSS: 1}), "sdpa-flash": probed({LONG: 2, CROSS: 0.99})}
+        write_profile(tmp_path, CPU, times | {"sageattention": probed({LONG: 1, CROSS: 9}, failed=failed)})
+        routers.append(Router(tmp_path, attention_pytorch))
+        routers[-1].begin_run()
+        return routers[-1]
+
+    yield build
+    for router in routers:
+        router.evidence.close()
+
+
+def call(router, inputs=None, policy=Policy(), stock=attention_pytorch, **options):  # noqa: B008
+    """Who served the call, which must be right."""
+    inputs = inputs or tensors()
+    router.begin_run()
+    out = router.run_pass(lambda: router.override(stock, *inputs, 2, **options), policy)
+    assert_close(out, attention_pytorch(*inputs, 2, **options))
+    return router.counts()[-1]["backend"], router.counts()[-1]["reason"]
+
+
+@pytest.mark.parametrize("skip_reshape", [False, True])
+@pytest.mark.parametrize("skip_output_reshape", [False, True])
+@pytest.mark.parametrize("kv_heads", [1, 2])
+def test_every_layout_with_strided_views_a_scale_and_fewer_key_heads(make, skip_reshape, skip_output_reshape, kv_heads):
+    packed = torch.randn(2, 300, 3, 32)[:, 7:]
+    inputs = [packed[:, :, 0], packed[:, :, 1, : 16 * kv_heads], packed[:, :, 2, : 16 * kv_heads]]
+    if skip_reshape:
+        inputs = [x.unflatten(2, (-1, 16)).transpose(1, 2) for x in inputs]
+    layout = {"skip_reshape": skip_reshape, "skip_output_reshape": skip_output_reshape}
+    assert call(make(), inputs, scale=0.1, enable_gqa=True, **layout) == ("sageattention", "")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "expected"),
+    [
+        (tensors(900, 700), {}, ("sageattention", "")),
+        (tensors(256, 12), {}, ("pytorch", "fastest")),
+        (tensors(256, 100), {}, ("pytorch", "fastest")),
+        (tensors(256, 2), {}, ("pytorch", "unmeasured")),
+        ([x.double() for x in tensors()], {}, ("pytorch", "unmeasured")),
+        (None, {"low_precision_attention": False}, ("sdpa-flash", "")),
+        (None, {"attn_precision": torch.float32}, ("pytorch", "exact")),
+        (None, {"policy": Policy("exact")}, ("sdpa-flash", "")),
+        (None, {"policy": Policy(allowed=frozenset({"pytorch"}))}, ("pytorch", "restricted")),
+        (tensors(256, 8), {"policy": Policy(allowed=frozenset({"sageattention"}))}, ("sageattention", "")),
+        (None, {"mask": torch.arange(256)[None] < 100}, ("sageattention", "")),
+        (tensors(batch=2), {"mask": torch.rand(2, 1, 256)}, ("sageattention", "")),
+        (None, {"mask": torch.rand(256, 256)}, ("pytorch", "query-mask")),
+        (None, {"mask": torch.rand(1, 2, 1, 256)}, ("pytorch", "query-mask")),
+        ([x.requires_grad_() for x in tensors()], {}, ("pytorch", "training")),
+    ],
+)
+def test_who_serves(make, inputs, options, expected):
+    assert call(make(), inputs, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("check", "inputs", "options"),
+    [
+        ("key-mask", None, {"mask": torch.ones(1, 256, dtype=torch.bool)}),
+        ("length-63", tensors(63, 256), {}),
+        ("long", tensors(128, 9000), {}),
+        ("peaked", None, {"policy": Policy("balanced")}),
+    ],
+)
+def test_a_backend_is_kept_from_the_calls_that_it_failed_on(make, check, inputs, options):
+    router = make(failed=[check])
+    assert call(router, inputs, **options) == ("sdpa-flash", "")
+    assert call(router, policy=Policy("fastest")) == ("sageattention", "")
+
+
+@pytest.mark.parametrize(
+    ("attend", "reason"),
+    [
+        (lambda *call: 1 / 0, "raised"),
+        (lambda *call: right(*call) * torch.nan, "non-finite"),
+        (lambda *call: right(*call).transpose(1, 2), "wrong"),
+        (lambda q, k, v, mask, scale: right(q, k, v, None, scale), "wrong"),
+        (lambda *call: right(*call).index_fill(1, torch.tensor(1), 0), "wrong"),
+    ],
+)
+def test_a_faulty_backend_is_dropped_for_that_kind_with_one_line(make, caplog, attend, reason):
+    router, mask = make(attend), torch.arange(256)[None] < 100
+    with caplog.at_level(logging.WARNING):
+        assert call(router, mask=mask) == ("pytorch", reason)
+        assert call(router, mask=mask) == call(router, tensors(300), mask=mask) == ("sdpa-flash", reason)
+    assert len(caplog.records) == 1
+
+
+def test_late_nan_is_caught_by_the_pass_without_a_check_on_every_call(make, monkeypatch):
+    calls, checks = [], []
+    router = make(lambda *call: calls.append(1) or right(*call) * (torch.nan if len(calls) > 20 else 1))
+    monkeypatch.setattr(torch.Tensor, "item", lambda x, item=torch.Tensor.item: checks.append(1) or item(x))
+
+    def model():
+        return sum(router.override(attention_pytorch, *tensors(), 2) for _ in range(10))
+
+    expected = router.run_pass(model, Policy())
+    checks.clear()
+    router.run_pass(model, Policy())
+    assert len(checks) == 1
+    assert_close(router.run_pass(model, Policy()), expected)
+
+
+def test_nan_from_the_model_accuses_no_backend_and_is_redone_once(make):
+    router, passes = make(), []
+    q, k, v = tensors()
+    for _ in range(3):
+        router.run_pass(
+            lambda: passes.append(1) or router.override(attention_pytorch, q * torch.nan, k, v, 2), Policy()
+        )
+    assert len(passes) == 4
+    assert call(router) == ("sageattention", "")
+
+
+def test_out_of_memory_and_cancel_drop_nothing(make):
+    faults = [torch.cuda.OutOfMemoryError(), KeyboardInterrupt()]
+
+    def attend(*call):
+        if faults:
+            raise faults.pop(0)
+        return right(*call)
+
+    router = make(attend)
+    assert call(router) == ("pytorch", "out-of-memory")
+    with pytest.raises(KeyboardInterrupt):
+        call(router)
+    assert call(router) == ("sageattention", "")
+
+
+def test_a_quantising_launch_flag_does_not_get_short_or_exact_calls(make, tmp_path):
+    def attention_sage(*args, **kwargs):
+        return attention_pytorch(*args, **kwargs)
+
+    router = make()
+    assert call(router, tensors(256, 8), stock=attention_sage) == ("pytorch", "fastest")
+    (tmp_path / "profile.json").unlink()
+    assert call(router, stock=attention_sage) == ("attention_sage", "no-gpu")
+    assert call(router, stock=attention_sage, policy=Policy("exact")) == ("pytorch", "no-gpu")
+
+
+def test_no_tensor_outlives_its_call(make):
+    router, inputs = make(), tensors()
+    alive = [weakref.ref(x) for x in inputs]
+    call(router, inputs)
+    del inputs
+    gc.collect()
+    assert [reference() for reference in alive] == [None] * 3
+
+
+def test_compiles_as_one_graph_and_still_follows_the_policy(make):
+    router, inputs = make(), tensors()
+    model = torch.compile(lambda *x: router.override(attention_pytorch, *x, 2) + 1, backend="aot_eager", fullgraph=True)
+    for policy in (Policy(), Policy("exact"), Policy(allowed=frozenset({"pytorch"}))):
+        assert_close(router.run_pass(lambda: model(*inputs), policy), attention_pytorch(*inputs, 2) + 1)
+    assert [row["backend"] for row in router.counts()] == ["sageattention", "sdpa-flash", "pytorch"]
+
+
+@pytest.mark.parametrize("change", [{"torch": "9.0"}, {"driver": "600.1"}, {"gpu": "RTX 6090"}])
+def test_a_stale_profile_is_not_trusted(make, tmp_path, change):
+    make()
+    with pytest.raises(Unusable, match="stale-profile"):
+        read_profile((tmp_path / "profile.json").read_bytes(), CPU | change)
+
+
+def test_a_changed_package_costs_only_its_own_backend(make, tmp_path):
+    make()
+    profile = read_profile((tmp_path / "profile.json").read_bytes(), CPU | {"sageattention": "3"})
+    assert profile.ranking(Kind(*LONG, "float32", False), Policy())[0] == ["sdpa-flash"]
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.floats() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=5)
+    ),
+    st.sampled_from(["shape", "ms", "dtype", "masked"]),
+)
+def test_a_damaged_profile_is_refused_or_usable(value, field):
+    timing = {"shape": LONG, "ms": 1, "dtype": "float32", "masked": False, field: value}
+    stored = {"format": 1, "fingerprint": CPU, "backends": {"pytorch": {"failed_checks": [], "timings": [timing]}}}
+    try:
+        profile = read_profile(json.dumps(stored).encode(), CPU)
+    except Unusable as error:
+        assert error.args == ("no-profile",)
+    else:
+        assert profile.ranking(Kind(*LONG, "float32", False), Policy())[0] == []
+
+
+@pytest.mark.parametrize(
+    ("states", "hours_ago", "avoided"),
+    [
+        ([crashes.IDLE], 0, False),
+        ([crashes.RUNNING], 0, True),
+        ([crashes.RUNNING], 7, False),
+        ([crashes.RUNNING] * 2, 7, True),
+        ([crashes.ON_TRIAL], 7, True),
+        ([crashes.ON_TRIAL], 30, False),  # before the last test
+    ],
+)
+def test_which_deaths_count(tmp_path, states, hours_ago, avoided):
+    for number, state in enumerate(states):
+        path = tmp_path / f"node-v1-{number}.marker"
+        path.write_bytes(bytes([state]) + b"sageup-mma\0\0")
+        os.utime(path, (time.time() - 3600 * hours_ago,) * 2)
+    assert crashes.crashed_backends(tmp_path, time.time() - 24 * 3600) == ({"sageup-mma"} if avoided else set())
+
+
+def test_a_process_that_the_app_ends_is_no_crash(tmp_path):
+    marker = crashes.Marker(tmp_path, "sageup-mma")
+    marker.state[0] = crashes.BROKE_THE_CARD
+    marker.disown()
+    marker.close()
+    assert len(list(tmp_path.iterdir())) == 1
+    assert crashes.crashed_backends(tmp_path, 0) == set()
+
+
+def test_a_living_process_in_mid_call_is_no_crash(tmp_path):
+    marker = crashes.Marker(tmp_path, "sageup-mma")
+    marker.state[0] = crashes.ON_TRIAL
+    assert crashes.crashed_backends(tmp_path, 0) == set()
+    marker.close()
+    assert list(tmp_path.iterdir()) == []

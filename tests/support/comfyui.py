@@ -1,0 +1,102 @@
+"""A copy of the rig's real ComfyUI with our node installed, started as its owner would start it."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+
+from app.cli.main import run
+from app.core.children import started
+from app.detect.layout import locate
+from app.workflow.client import Comfy
+from tests.support.profiles import probed, write_profile
+
+FLAGS = ("--cpu", "--use-pytorch-cross-attention")
+LONG, SHORT = (1, 2, 192, 192, 128), (1, 2, 192, 16, 128)
+
+
+class Install:
+    def __init__(self, rig, folder):
+        self.root, self.log = folder / "ComfyUI", folder / "comfyui.log"
+        self._rig, self._bytecode = rig, folder / "bytecode"
+        subprocess.run(["cp", "-al", rig / "ComfyUI", self.root], check=True)
+        for name in ("user", "output", "temp"):  # hard links: ComfyUI would write through them into the rig
+            shutil.rmtree(self.root / name, ignore_errors=True)
+            (self.root / name).mkdir()
+        shutil.copy(Path(__file__).with_name("comfy_test_nodes.py"), self.root / "custom_nodes")
+        self.layout = locate(self.root)
+        self._running = contextlib.ExitStack()
+        self.process = self.comfy = None
+
+    @property
+    def environment(self):
+        """The rig has no bytecode, and compiling it takes most of a start."""
+        return {"PYTHONPYCACHEPREFIX": str(self._bytecode), "OMP_NUM_THREADS": "1"}
+
+    def add_node(self):
+        assert run(["install", str(self.root), "--yes", "--only", "kernels,node", "--no-verify"]) == 0
+
+    def start(self):
+        if self.process and self.process.poll() is None:
+            return
+        self.stop()
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        flags = [*FLAGS, "--port", str(port), "--database-url", "sqlite:///:memory:"]
+        output = self._running.enter_context(self.log.open("wb"))
+        environment = self.environment | {"PYTHONDONTWRITEBYTECODE": ""}
+        command = [self.layout.python, "main.py", *flags]
+        self.process = self._running.enter_context(started(command, output, cwd=self.root, env=environment))
+        self.comfy = Comfy(port)
+        self.wait(self.comfy.answers)
+
+    def stop(self):
+        self._running.close()
+
+    def wait(self, until, seconds=400):
+        deadline = time.monotonic() + seconds
+        while not (result := until()):
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()[-3000:]
+            time.sleep(0.05)
+        return result
+
+    def measure(self, fastest="sdpa-flash"):
+        """As if the test had found `fastest` good for self-attention alone."""
+        times = {"pytorch": probed({LONG: 2, SHORT: 1}), fastest: probed({LONG: 1, SHORT: 2})}
+        write_profile(self.layout.state_dir, self.comfy.request("/test/fingerprint"), times)
+
+    def graph(self, name="wan-tiny", **between):
+        """`between` names nodes, with their other inputs, that the model passes on its way to the sampler."""
+        graph = json.loads((self._rig / f"workflows/{name}.json").read_bytes())
+        graph["4"]["inputs"] |= {"width": 128, "height": 128}
+        graph["2"]["inputs"]["tokens"] = graph["3"]["inputs"]["tokens"] = 16 if name == "wan-tiny" else 128
+        graph["5"]["inputs"]["steps"] = 3
+        for kind, inputs in between.items():
+            graph[kind] = {"class_type": kind, "inputs": {"model": graph["5"]["inputs"]["model"], **inputs}}
+            graph["5"]["inputs"]["model"] = [kind, 0]
+        return graph
+
+    def queue(self, graph, *, afresh=True):
+        if afresh:
+            graph = graph | {"5": graph["5"] | {"inputs": graph["5"]["inputs"] | {"_again": uuid.uuid4().hex}}}
+        return self.comfy.request("/prompt", {"prompt": graph})["prompt_id"]
+
+    def generate(self, graph, *, afresh=True):
+        """The saved file, as the user would get it."""
+        job = self.queue(graph, afresh=afresh)
+        done = self.wait(lambda: self.comfy.request(f"/history/{job}").get(job))
+        assert done["status"]["status_str"] == "success", done["status"]
+        saved = done["outputs"]["7"]["images"][0]
+        return self.root / "output" / saved["subfolder"] / saved["filename"]
+
+    def pixels(self, path):
+        """Without the metadata, which differs between runs."""
+        query = {"filename": path.name, "channel": "rgb"}
+        return httpx.get(f"{self.comfy.address}/view", params=query, trust_env=False).raise_for_status().content

@@ -1,0 +1,69 @@
+import re
+from html.parser import HTMLParser
+
+import pytest
+
+from app.kernels_bundle.packing import source_files
+from app.workflow.counts import EXPLANATIONS
+from app.workflow.report import anonymous, render_report
+from tests.support.comparisons import arm, comparison
+
+UNROUTED = [{"backend": "pytorch", "reason": "no-profile", "calls": 8}]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "headline"),
+    [
+        (arm([3, 3], [3, 3]), arm([2, 2], [2, 2]), "1.50 times as fast with SageUp"),
+        (arm([9, 1], [9, 1]), arm([8, 1], [8, 1]), "1.11 times as fast with SageUp"),
+        (arm([2, 2], [2, 2]), arm([3, 3], [3, 3]), "50% slower with SageUp"),
+        (arm([1, 1], [1, 1]), arm([0.98, 0.98], [0.98, 0.98]), "No real difference"),
+        (arm([1, 1], [2, 2]), arm([0.5, 0.5], [1.1, 1.1]), "No real difference"),
+        (arm([1, 2], [2, 1]), arm([0.9, 1.7], [1.7, 0.9]), "No real difference"),
+        (arm([3, 3], [3, 3]), arm([2, 2], [2, 2], served=UNROUTED), "No real difference"),
+        (arm([], [], seconds=6), arm([], [], seconds=3), "2.00 times as fast with SageUp"),
+    ],
+)
+def test_a_gain_is_claimed_only_beyond_the_noise(before, after, headline):
+    assert comparison(before, after).headline == headline
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"flaws": (None, "black")}, "black with SageUp"),
+        ({"flaws": ("noise", "noise")}, "noise without SageUp"),
+        ({"after": arm([1], offloaded=0.3)}, "does not fit"),
+        ({"before": arm([1], peak_vram=23.9e9)}, "does not fit"),
+    ],
+)
+def test_warnings(options, words):
+    (warning,) = comparison(**options).warnings
+    assert words in warning
+
+
+def test_the_users_text_stays_text_and_the_report_loads_nothing():
+    def read(page):
+        parser, tags, text = HTMLParser(), [], []
+        parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), text.append
+        parser.feed(page)
+        return tags, "".join(text)
+
+    title = '<b>"A" & B</b> <img src=x> {{7}}'
+    tags, text = read(render_report(comparison(name=title, title=title)))
+    assert text.count(title) == 2
+    assert tags == read(render_report(comparison()))[0]
+    assert all(value.startswith("data:") for _, pairs in tags for name, value in pairs if name in ("src", "href"))
+
+
+def test_no_name_and_no_folder_is_shared(monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: "Ann")
+    report = render_report(comparison(name="ann_final.png", title="to C:\\Users\\Bo Li\\AI\\x.png"))
+    assert not re.search(r"ann_|Users|Bo Li", report)
+    assert anonymous("/home/bo/out/x.png") == anonymous("\\\\nas\\bo\\x.png") == "x.png"
+    assert anonymous("Canny before/after") == "Canny before/after"
+
+
+def test_the_app_can_explain_every_reason_that_the_node_gives():
+    explained = re.findall(r'^    "([a-z-]+)": "', source_files("comfy_node")["runs.py"].decode(), re.MULTILINE)
+    assert set(explained) == EXPLANATIONS.keys()

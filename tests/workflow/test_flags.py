@@ -1,0 +1,57 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core.machine import Machine
+from app.detect.layout import locate
+from app.workflow.flags import as_words, combined, launcher_words, output_folder, parse_flags, usual_flags
+from tests.support.scenes import RTX_4090
+from tests.support.shapes import portable_shape
+
+WITH_CARD = Machine("win_amd64", "3.12", (RTX_4090,), packages={"torch": "2.9.1+cu130"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_portable_s_batch_file(tmp_path, encoding):
+    layout = locate(portable_shape(tmp_path / "p", torch="2.9.1+cu130"))
+    script = "rem python main.py --cpu\n"
+    script += '.\\python.exe -s "ComfyUI\\main.py" --fast fp16 ^\n --output-directory="my 图" %* > log\npause'
+    (layout.root / "run_nvidia_gpu.bat").write_text(script, encoding, newline="\r\n")
+    flags = usual_flags(WITH_CARD, layout)
+    assert flags == {"--fast": ["fp16"], "--output-directory": ["my 图"]}
+    assert output_folder(layout, flags, layout.root) == layout.root / "my 图"
+
+
+def test_the_records_of_desktop_and_stability_matrix(tmp_path, monkeypatch):
+    layout = locate(portable_shape(tmp_path / "Packages/ComfyUI", torch="2.9.1+cu130"))
+    options = [{"Name": "--lowvram", "OptionValue": True}, {"Name": "--cpu", "OptionValue": False}]
+    options += [{"Name": "--reserve-vram", "OptionValue": 1.5}, {"Name": "", "OptionValue": "--fast fp8"}]
+    package = {"LibraryPath": "Packages\\ComfyUI", "LaunchArgs": options}
+    (tmp_path / "settings.json").write_text(json.dumps({"InstalledPackages": [package]}))
+    flags = usual_flags(WITH_CARD, replace(layout, kind="stability-matrix"))
+    assert as_words(flags) == ["--lowvram", "--reserve-vram", "1.5", "--fast", "fp8"]
+
+    monkeypatch.setenv("APPDATA", str(tmp_path))
+    (tmp_path / "Comfy Desktop").mkdir()
+    record = {"installPath": str(layout.root), "launchArgs": "--highvram"}
+    (tmp_path / "Comfy Desktop/installations.json").write_text(json.dumps([7, record]))
+    assert usual_flags(WITH_CARD, replace(layout, kind="desktop")) == {"--highvram": []}
+
+
+def test_given_flags_replace_those_that_they_clash_with():
+    usual = parse_flags(["--use-sage-attention", "--lowvram", "--fast"])
+    assert list(combined(WITH_CARD, usual, {"--use-flash-attention": []})) == [
+        "--lowvram",
+        "--fast",
+        "--use-flash-attention",
+    ]
+    assert list(combined(replace(WITH_CARD, gpus=()), usual, {})) == ["--use-sage-attention", "--fast", "--cpu"]
+
+
+@given(st.binary(max_size=20), st.text('-"= %&^\nab', max_size=30))
+def test_any_script_gives_only_flags(junk, rest):
+    assert all(name.startswith("--") for name in parse_flags(launcher_words(junk + f"main.py {rest}".encode(), Path())))

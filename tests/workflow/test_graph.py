@@ -1,0 +1,63 @@
+import pytest
+
+from app.core.errors import SageUpError
+from app.workflow.graph import prepare
+
+CATALOGUE = {
+    "Loader": {"output": ["MODEL"]},
+    "LoadImage": {"output": ["IMAGE"]},
+    "KSampler": {"output": ["LATENT"]},
+    "Decode": {"output": ["IMAGE"]},
+    "SaveImage": {"output": ["IMAGE"], "output_node": True},
+    "AllInOne": {"output": ["MODEL", "IMAGE"], "output_node": True},
+    "Online": {"output": ["IMAGE"], "api_node": True},
+}
+
+
+def graph(**nodes):
+    """Each node is its type and the nodes that feed it."""
+    return {
+        key: {"class_type": kind, "inputs": {source: [source, 0] for source in sources}}
+        for key, (kind, *sources) in nodes.items()
+    }
+
+
+BASIC = {
+    "model": ["Loader"],
+    "sample": ["KSampler", "model"],
+    "decode": ["Decode", "sample"],
+    "save": ["SaveImage", "decode"],
+}
+
+
+def test_nothing_saves_and_only_samplers_lose_their_cache():
+    side = {"photo": ["LoadImage"], "copy": ["SaveImage", "photo"], "unused": ["Online"]}
+    test = prepare(graph(**BASIC, **side, more=["Decode", "save"], last=["SaveImage", "more"]), CATALOGUE)
+    assert test.nodes.keys() == {"model", "sample", "decode", "more", "sageup0", "sageup1"}
+    assert test.nodes["more"]["inputs"] == {"save": ["decode", 0]}
+    assert (test.may_save, test.paid) == (False, ())
+    first, second = test.fresh(), test.fresh()
+    assert {key for key in first if first[key] != second[key]} == {"sample", "sageup0", "sageup1"}
+
+
+def test_a_sampler_that_also_saves_is_kept_and_known():
+    test = prepare(graph(model=["Loader"], all=["AllInOne", "model"]), CATALOGUE)
+    assert (test.may_save, test.nodes["sageup0"]["inputs"]["value"]) == (True, ["all", 1])
+
+
+def test_a_random_seed_is_fixed():
+    nodes = graph(**BASIC)
+    nodes["sample"]["inputs"] |= {"seed": -1, "stop_at": -1}
+    assert prepare(nodes, CATALOGUE).nodes["sample"]["inputs"] == {"model": ["model", 0], "seed": 1, "stop_at": -1}
+
+
+def test_paid_nodes_are_listed_and_stay_cached():
+    test = prepare(graph(**BASIC | {"bought": ["Online"], "sample": ["KSampler", "model", "bought"]}), CATALOGUE)
+    assert test.paid == ("Online",)
+    assert "bought" not in test.rerun
+
+
+def test_a_loop_ends_and_no_result_is_said():
+    assert prepare(graph(a=["SaveImage", "b"], b=["SaveImage", "a"]), CATALOGUE).may_save
+    with pytest.raises(SageUpError, match="makes no picture"):
+        prepare(graph(model=["Loader"]), CATALOGUE)
