@@ -9,7 +9,9 @@ from app.core.events import Progress, Stage
 from app.core.machine import Gpu
 from app.core.plan import Origin, Part
 from app.core.report import BackendResult, Check, Race, Report, Verdict
+from app.jobs.compare import PaidNodes
 from app.jobs.install import propose
+from tests.support.comparisons import comparison, png
 from tests.support.shapes import add_packages, portable_shape, touch
 from tests.support.wheels import make_wheel
 
@@ -38,6 +40,8 @@ class Pc:
         monkeypatch.setenv("SAGEUP_SEARCH_PATH", str(home))
         monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (list(self.gpus), self.driver))
         monkeypatch.setitem(sys.modules, "app.jobs.verify", SimpleNamespace(verify=self._verify))
+        monkeypatch.setattr("app.ui.pages.workflow.compare", self._compare)
+        self.paid_nodes = []
 
     def comfyui(self, name="ComfyUI_windows_portable", torch="2.9.1+cu130", **packages):
         return portable_shape(self.home / name, torch=torch, **packages)
@@ -49,6 +53,15 @@ class Pc:
                 add_packages(root / "python_embeded/Lib/site-packages", **{step.name.replace("-", "_"): step.version})
         touch(root / "python_embeded", "include/Python.h", "include/pyconfig.h", "libs/python313.lib")
         return root
+
+    def workflow_file(self):
+        (self.home / "Wan 480p.png").write_bytes(png())
+        return self.home / "Wan 480p.png"
+
+    def _compare(self, folder, wanted, monitor, consent):
+        if self.paid_nodes:
+            consent(PaidNodes(self.paid_nodes))
+        return comparison(name=wanted.workflow.name if wanted.workflow else "Wan 480p", title="Wan 480p")
 
     def _verify(self, machine, monitor):
         monitor.emit(Stage("RTX"))
@@ -69,6 +82,8 @@ def walk(user, pc):
     user.click("Save")
     yield "settings-failed"
 
+    user.click("Doctor")
+    yield "doctor-empty"
     user.drop(pc.home)
     yield "not-comfyui"
     user.drop(pc.comfyui())
@@ -109,6 +124,8 @@ def _install_and_undo(user, pc, root):
     user.click("Back")
     user.click("Speed")
     yield "speed-unmeasured"
+    user.click("My workflow")
+    yield "workflow-needs-sage"
     user.click("Home")
     pc.may_finish.clear()
     user.click("Install Sage", wait=False)
@@ -125,6 +142,10 @@ def _install_and_undo(user, pc, root):
     yield "installed"
     user.click("Speed")
     yield "speed"
+    user.click("My workflow")
+    yield "workflow"
+    user.drop(pc.workflow_file())
+    yield "workflow-result"
     user.drop(make_wheel(pc.home / "wheels", "my-package"))
     yield "add"
     user.click("Install")

@@ -19,6 +19,8 @@ class PageEntry:
 PAGES = (
     PageEntry("home", "HomePage", N_("Home"), takes=(Drop.FOLDER, Drop.WHEEL, Drop.BUNDLE)),
     PageEntry("speed", "SpeedPage", N_("Speed")),
+    PageEntry("workflow", "WorkflowPage", N_("My workflow"), takes=(Drop.WORKFLOW,)),
+    PageEntry("doctor", "DoctorPage", N_("Doctor"), takes=(Drop.LOG,)),
     PageEntry("history", "HistoryPage", N_("History")),
     PageEntry("settings", "SettingsPage", N_("Settings")),
 )

@@ -7,6 +7,7 @@ from app.ui.kit.controls import Button, text
 from app.ui.kit.layouts import Part
 from app.ui.kit.panels import empty_state, hero
 from app.ui.locale import format_moment
+from app.ui.node_view import node_section
 from app.ui.page import Page
 from app.ui.report_view import report_parts
 
@@ -20,12 +21,14 @@ class SpeedPage(Page):
                 "The test checks that each kind of attention gives right results on your graphics card, "
                 "then times it on the sizes that real models use. It installs nothing."
             )
-            return [empty_state("speed", _("Not measured yet"), detail, Button(_("Test my speed"), self.test, "hero"))]
+            test = Button(_("Test my speed"), self.test, "hero")
+            return [empty_state("speed", _("Not measured yet"), detail, test), node_section(self)]
         summary = summarise(measurement.report)
         return [
             hero(summary.tone, summary.headline, summary.detail, Button(_("Test again"), self.test, "primary")),
             *report_parts(measurement.report, self.opened),
             text(_("Tested: {date}").format(date=format_moment(measurement.taken)), "caption"),
+            node_section(self),
         ]
 
     def test(self) -> None:

@@ -1,0 +1,53 @@
+"""The node's switch and quality, and what it counted in ComfyUI's last run."""
+
+from dataclasses import replace
+
+from app.core.errors import SageUpError
+from app.core.i18n import _
+from app.core.machine import Layout
+from app.jobs.node import QUALITIES, last_run, read_settings, save_settings
+from app.ui.kit import dialogs
+from app.ui.kit.controls import Button, Choice, tick_box
+from app.ui.kit.layouts import Part
+from app.ui.kit.panels import TickedItem, item, listing, section
+from app.ui.locale import format_moment
+from app.ui.page import Page
+
+
+def node_section(page: Page) -> Part:
+    overview = page.session.overview
+    if overview is None or overview.machine.node_version is None:
+        return None
+    layout, settings = overview.layout, read_settings(overview.layout)
+
+    def save(enabled: bool, quality: str) -> None:
+        try:
+            save_settings(layout, replace(settings, enabled=enabled, quality=quality))
+        except SageUpError as error:
+            dialogs.show_error(page, error)
+        page.redraw()
+
+    title, names = _("Use SageUp in ComfyUI"), {key: _(name) for key, name in QUALITIES.items()}
+    switch = tick_box(title, settings.enabled, lambda enabled: save(enabled, settings.quality))
+    quality = Choice(_("Quality"), names, settings.quality, lambda chosen: save(settings.enabled, chosen))
+    meanings = {
+        "exact": _("Only methods that compute at full precision. The smallest gain."),
+        "balanced": _("The fastest method that stays close to the exact result."),
+        "fastest": _("Also methods that are less accurate on hard cases."),
+    }
+    return section(
+        _("Inside ComfyUI"),
+        listing(
+            TickedItem(switch, title, _("For all workflows. A change applies from the next one on, with no restart.")),
+            item("speed", _("Quality"), meanings[settings.quality], quality),
+            _last_run(page, layout),
+        ),
+    )
+
+
+def _last_run(page: Page, layout: Layout) -> Part:
+    refresh = Button(_("Refresh"), page.redraw)
+    if (run := last_run(layout)) is None:
+        return item("history", _("Nothing has run in ComfyUI since the node was installed."), "", refresh)
+    title = _("Last run in ComfyUI: {time}").format(time=format_moment(run.finished))
+    return item("history", title, "\n".join(run.counts.lines()), refresh)
