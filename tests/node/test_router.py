@@ -6,6 +6,7 @@ import logging
 import os
 import time
 import weakref
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -158,6 +159,32 @@ def test_late_nan_is_caught_by_the_pass_without_a_check_on_every_call(make, monk
     router.run_pass(model, Policy())
     assert len(checks) == 1
     assert_close(router.run_pass(model, Policy()), expected)
+
+
+@pytest.mark.parametrize(("failed", "waits"), [((), 1), (("huge-values",), 3)])
+def test_a_sampler_waits_once_unless_its_backend_is_suspect(make, monkeypatch, failed, waits):
+    router, seen = make(failed=failed), []
+
+    def sample():
+        return sum(router.run_pass(lambda: router.override(attention_pytorch, *tensors(), 2), Policy()) for _ in "abc")
+
+    for _ in range(4):  # past the checks of the first calls
+        router.run_sampler(sample)
+    monkeypatch.setattr(torch.Tensor, "item", lambda x, item=torch.Tensor.item: seen.append(1) or item(x))
+    router.run_sampler(sample)
+    assert len(seen) == waits
+
+
+def test_sampling_that_a_trusted_backend_spoils_late_is_redone(make):
+    calls = []
+    router = make(lambda *call: calls.append(1) or right(*call) * (torch.nan if len(calls) > 5 else 1))
+
+    def sample():
+        step = partial(router.override, attention_pytorch, *tensors(), 2)
+        return sum(router.run_pass(step, Policy()) for _ in range(8))
+
+    assert_close(router.run_sampler(sample) / 8, attention_pytorch(*tensors(), 2))
+    assert call(router) == ("sdpa-flash", "non-finite")
 
 
 def test_nan_from_the_model_accuses_no_backend_and_is_redone_once(make):

@@ -19,6 +19,8 @@ _OPTIONS_AT = 5  # among the arguments of apply_model
 def install(runs: Runs) -> None:
     _around_workflows(runs)
     _around_model_passes(runs)
+    with _harmless("watch samplers"):
+        _around_samplers(runs)
     with _harmless("time steps"):
         _around_steps()
 
@@ -53,6 +55,16 @@ def _around_workflows(runs: Runs) -> None:
                     trial.finish(counts)
 
     execution.PromptExecutor.execute = execute
+
+
+def _around_samplers(runs: Runs) -> None:
+    stock = comfy.samplers.CFGGuider.sample
+
+    @functools.wraps(stock)
+    def sample(*args: Any, **kwargs: Any) -> Any:
+        return runs.sampling(lambda: stock(*args, **kwargs))
+
+    comfy.samplers.CFGGuider.sample = sample
 
 
 def _around_model_passes(runs: Runs) -> None:

@@ -24,7 +24,7 @@ _EXPLANATIONS = {
     "no-calls": "this model does not let nodes replace its attention",
     "no-gpu": "the model is not on an NVIDIA card",
     "no-profile": "the card has not been tested; run the test in SageUp",
-    "stale-profile": "something was updated since the test; run it again in SageUp",
+    "stale-profile": "PyTorch, the driver or the card has changed since the test; open SageUp, which offers the repair",
     "fastest": "nothing was faster",
     "unmeasured": "not a kind of call that was measured",
     "query-mask": "a mask that no backend was proved on",
@@ -71,6 +71,9 @@ class Runs:
             self._router.begin_run()
             allowed = frozenset(asked.get("backends") or ()) or state.allowed_backends()
             self._policy, self._idle_because = Policy(settings.quality, allowed), "no-model"
+
+    def sampling(self, sample: Callable[[], Any]) -> Any:
+        return self._router.run_sampler(sample) if self._policy else sample()
 
     def model_pass(self, model: Any, options: dict[str, Any], run: Callable[[dict[str, Any]], Any]) -> Any:
         if self._policy is None:

@@ -24,13 +24,26 @@ log = logging.getLogger("sageup")
 class Route:
     """Where one kind of call goes. With no `attend`, that is ComfyUI's own attention, for `reason`."""
 
-    __slots__ = ("attend", "backend", "checks_left", "every", "kind", "limit", "marker", "reason", "unchecked")
+    __slots__ = (
+        "attend",
+        "backend",
+        "checks_left",
+        "every",
+        "kind",
+        "limit",
+        "marker",
+        "reason",
+        "suspect",
+        "unchecked",
+    )
 
     def __init__(self, reason: str, kind: Kind | None = None) -> None:
         self.backend, self.reason, self.kind = BASELINE, reason, kind
         self.attend: Callable[..., torch.Tensor] | None = None
         self.marker = _NO_MARKER
         self.limit = 0.0
+        self.suspect = False
+        """Whether the backend failed a check on unusual values."""
         self.checks_left = _FIRST_CHECKS
         self.every = _CHECK_EVERY
         self.unchecked = 0
@@ -103,7 +116,8 @@ class Evidence:
             route = Route(setback, kind)
             route.backend, route.attend, route.marker = name, attend, self._markers[name]
             route.limit = error_limit(name, policy.quality)
-            if any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name]):
+            route.suspect = any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name])
+            if route.suspect:
                 route.checks_left, route.every = _FIRST_CHECKS_OF_SUSPECT, _CHECK_SUSPECT_EVERY
             return route
         return Route(setback or otherwise)

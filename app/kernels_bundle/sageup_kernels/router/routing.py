@@ -30,6 +30,7 @@ class Router:
         self._routes = self._tables.setdefault(self._policy, {})
         self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._served = self._checking_all = self._model_is_unsound = False
+        self._may_put_off = self._put_off = self._served_by_suspect = False
 
     def begin_run(self) -> None:
         if self.evidence.refresh() or sum(map(len, self._tables.values())) > _MOST_ROUTES:
@@ -42,13 +43,34 @@ class Router:
         rows = sorted(self._counts.items(), key=lambda row: -row[1])
         return [{"backend": backend, "reason": reason, "calls": calls} for (backend, reason), calls in rows]
 
+    def run_sampler(self, sample: Callable[[], _T]) -> _T:
+        """Waiting for the GPU after each pass slows short steps, so passes by trusted backends are judged at the end.
+
+        NaN in a pass stays in the latent. Sampling that ends in it is redone with a wait after each pass.
+        """
+        self._may_put_off, self._put_off = True, False
+        try:
+            out = sample()
+        finally:
+            self._may_put_off = False
+        if not self._put_off or _is_sound(out):
+            return out
+        del out
+        log.warning("[SageUp] Sampling ended in NaN or infinity, so it is redone with closer checks.")
+        return sample()
+
     def run_pass(self, model_pass: Callable[[], _T], policy: Policy) -> _T:
         """One wait for the GPU covers all calls of a pass. A pass that ends in NaN is redone with each call checked."""
         self._policy, self._routes = policy, self._tables.setdefault(policy, {})
         compiled.serve_with(self.serve_compiled)
-        self._served = False
+        self._served = self._served_by_suspect = False
         out = model_pass()
-        if not self._served or self._model_is_unsound or _is_sound(out):
+        if not self._served or self._model_is_unsound:
+            return out
+        if self._may_put_off and not self._served_by_suspect:
+            self._put_off = True
+            return out
+        if _is_sound(out):
             return out
         del out
         self._checking_all = True
@@ -164,6 +186,7 @@ class Router:
             return self._drop(route, q, *fault)
         route.unchecked -= 1
         self._served = True
+        self._served_by_suspect |= route.suspect
         self._counts[route.backend, route.reason] += 1
         return out
 
