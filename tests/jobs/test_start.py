@@ -7,6 +7,7 @@ import pytest
 
 from app.core.errors import SageUpError
 from app.detect.layout import locate
+from app.doctor.launchers import repaired_path
 from app.jobs.inspect import load_machine
 from app.jobs.start import launch_command, start_comfyui
 from tests.support.shapes import comfy_code, portable_shape
@@ -50,6 +51,14 @@ def test_a_launcher_that_would_fail_is_passed_over(tmp_path):
     assert launch_command(layout, True, windows=True)[0] == layout.python
     (tmp_path / "run_nvidia_gpu_plain_attention.bat").write_text("python main.py")
     assert launch_command(layout, True, windows=True)[-1].endswith("plain_attention.bat")
+
+
+def test_the_doctors_launcher_is_preferred(tmp_path):
+    layout = locate(portable_shape(tmp_path))
+    own = tmp_path / "run_nvidia_gpu.bat"
+    for launcher in own, repaired_path(own):
+        launcher.write_text("python main.py")
+        assert launch_command(layout, True, windows=True)[-1].endswith(launcher.name)
 
 
 def test_a_portable_starts_from_its_own_launcher_in_any_folder(wine_rig, tmp_path):
