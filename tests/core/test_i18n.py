@@ -75,6 +75,14 @@ def test_every_catalogue_loads_keeps_its_fields_and_says_who_made_it(code):
     assert i18n.current_language() == code
 
 
+def test_no_text_is_untranslated():
+    """After changing a text: python tools/translations.py update, and translate what `check` lists."""
+    texts = translations.template()
+    catalogues = {code: polib.pofile(str(translations.LOCALE / f"{code}.po")) for code in translations.TRANSLATED}
+    missing = {code: translations.untranslated(catalogue, texts) for code, catalogue in catalogues.items()}
+    assert missing == {code: [] for code in catalogues}
+
+
 def test_no_text_is_put_together_before_it_is_translated():
     """Such a text would never be found in a catalogue."""
     built = [
