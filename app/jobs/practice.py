@@ -109,12 +109,16 @@ def _own_torch_site() -> Path | None:
     return Path(spec.origin).parents[1] if spec and spec.origin else None
 
 
+def _has_own_pip() -> bool:
+    return bundle_dir() is None and importlib.util.find_spec("pip") is not None
+
+
 def _build(folder: Path, python: str, monitor: Monitor) -> None:
     (folder / "custom_nodes").mkdir(parents=True, exist_ok=True)
     (folder / _MARK).write_text(json.dumps({"format": FORMAT}))
     (folder / "main.py").unlink(missing_ok=True)
     shared = _own_torch_site()
-    options = ["--clear", *(["--without-pip"] if shared else [])]
+    options = ["--clear", *(["--without-pip"] if shared or _has_own_pip() else [])]
     fault = _run([python, "-m", "venv", *options, folder / "venv"], folder, monitor)
     if fault or not (environment := environment_at(folder / "venv")):
         raise _not_made(fault)
@@ -129,7 +133,10 @@ def _fetch_torch(python: Path, folder: Path, monitor: Monitor) -> None:
     monitor.emit(Stage(_("Downloading PyTorch")))
     (scratch := folder / "venv" / "downloads").mkdir()
     env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)) | _pip_network()
-    pip: list[str | Path] = [python, "-m", "pip", "install", "--no-input", "--no-compile", "--only-binary", ":all:"]
+    pip: list[str | Path] = (
+        [sys.executable, "-m", "pip", "--python", python] if _has_own_pip() else [python, "-m", "pip"]
+    )
+    pip += ["install", "--no-input", "--no-compile", "--only-binary", ":all:"]
     for arguments in cpu_torch.pip_attempts():
         if not (fault := _run([*pip, *arguments], folder, monitor, env, _size_reporter(folder, monitor))):
             break
