@@ -10,6 +10,7 @@ import json
 import statistics
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def calls_that_work(loaded, inputs):
     for name, attend in loaded.items():
         call = partial(attend, *inputs, None)
         try:
-            call()
+            with warnings.catch_warnings(action="ignore"):  # PyTorch explains at length why a kernel refuses
+                call()
         except (RuntimeError, ValueError, AssertionError):
             continue
         calls[name] = call
