@@ -111,7 +111,7 @@ class HomePage(Page):
     def _practice_hero(self, overview: Overview) -> QWidget:
         if not overview.plan.steps:
             return self._installed_hero(overview)
-        detail = _("SageUp installs it, tests it on your PC, and can undo it all with one click.")
+        detail = _("Install Sage here, test it and undo it, without touching a real ComfyUI.")
         button = Button(_("Install Sage"), partial(self._ask_and_install, overview.proposal), "hero", "bolt")
         return hero("bolt", _("Ready to practise"), detail, button, self._undo())
 
