@@ -70,7 +70,7 @@ def find_launchers(layout: Layout) -> list[Launcher]:
     for folder in dict.fromkeys((layout.root, layout.root / "advanced", layout.comfy_dir)):
         for path in (folder / name for name in names_in(folder) if name.lower().endswith((".bat", ".cmd", ".sh"))):
             text = _text_of(path)
-            if _START.search(text) and not _is_superseded(path):
+            if _START.search(text) and not is_superseded(path):
                 found.append(Launcher(path, text, tuple(_mistakes(text, known))))
     return sorted(found, key=lambda each: (each.path.name.replace(REPAIRED, "") not in _USUAL, "--cpu" in each.flags))
 
@@ -94,7 +94,7 @@ def settings_of(launcher: Launcher | None, inherited: Mapping[str, str]) -> dict
     return {name: value for name, value in {**inherited, **(launcher.settings if launcher else {})}.items() if value}
 
 
-def _is_superseded(path: Path) -> bool:
+def is_superseded(path: Path) -> bool:
     copy = repaired_path(path)
     return copy != path and is_file(copy) and copy.stat().st_mtime >= path.stat().st_mtime
 

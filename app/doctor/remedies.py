@@ -141,7 +141,7 @@ def _launcher_steps(found: Survey, finished: Machine, causes: Collection[str]) -
         if not (flags or launcher.mistakes or (settings and number == 0)):
             continue
         path = repaired_path(launcher.path)
-        changes = [f"{each.written} → {each.meant}" for each in launcher.mistakes if each.meant]
+        changes = [f"{each.written} → {each.meant}" for each in launcher.mistakes if each.meant not in ("", *flags)]
         dropped = [*(each.written for each in launcher.mistakes if not each.meant), *flags, *settings]
         changes += [_("It leaves out: {names}.").format(names=", ".join(dropped))] if dropped else []
         summary = _("Replace {file} with a corrected one") if path.exists() else _("Add {file}, a corrected start file")

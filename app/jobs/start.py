@@ -16,7 +16,7 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
-from app.doctor.launchers import repaired_path
+from app.doctor.launchers import is_superseded, repaired_path
 
 _OWN_LAUNCHERS = {"desktop": "Comfy Desktop", "stability-matrix": "Stability Matrix", "pinokio": "Pinokio"}
 _EARLY_EXIT_SECONDS = 2.0
@@ -48,8 +48,8 @@ def launch_command(layout: Layout, has_card: bool, *, windows: bool = sys.platfo
     names = ("run_nvidia_gpu.bat", "Start ComfyUI.bat", "run_amd_gpu.bat") if has_card else ("run_cpu.bat",)
     mended = {each.path.name: each.copy_path.name for each in stale_launchers(layout.root, site_of(layout))}
     for name in (mended.get(name, name) for name in names if windows):
-        repaired = repaired_path(layout.root / name)
-        if (launcher := repaired if repaired.is_file() else layout.root / name).is_file():
+        if (own := layout.root / name).is_file():
+            launcher = repaired_path(own) if is_superseded(own) else own
             # By its relative name, since cmd would trip over & and % in the folder's.
             return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", f".\\{launcher.name}"]
     return [layout.python, "-s", layout.comfy_dir / "main.py", "--auto-launch", *([] if has_card else ["--cpu"])]
