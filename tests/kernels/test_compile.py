@@ -1,8 +1,10 @@
 """Every tiling for every card, compiled by each NVRTC that users have. No GPU is needed."""
 
 import itertools
+import os
 import re
 import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -30,9 +32,13 @@ OPTIONS = (
 )
 
 
+def library(rig, version):
+    return next((rig / version).glob("nvidia/*/lib/libnvrtc.so.*"))
+
+
 @cache
 def compiler(rig, version):
-    return Nvrtc(next((rig / version).glob("nvidia/*/lib/libnvrtc.so.*")))
+    return Nvrtc(library(rig, version))
 
 
 def spilled_bytes(nvrtc, variant, arch):
@@ -83,6 +89,19 @@ def test_a_card_newer_than_the_compiler_gets_ptx(nvrtc_rig):
     nvrtc = compiler(nvrtc_rig, "12.4")
     assert nvrtc.target(120, "mma") == "compute_90"
     assert b".entry attend" in nvrtc.compile(default_variant("mma", 120, 8).source(), "compute_90").image
+
+
+def test_compiling_leaves_the_default_text_encoding_alone(nvrtc_rig):
+    # In a process of its own, which starts from Python's own choice of locale.
+    code = (
+        "import locale, pathlib, sys; sys.path.insert(0, sys.argv[1]); from sageup_kernels.nvrtc import Nvrtc;"
+        "before = locale.getencoding(); Nvrtc(pathlib.Path(sys.argv[2])).compile('__global__ void f() {}', 'sm_89');"
+        "print(before, locale.getencoding())"
+    )
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("LC_", "LANG"))}
+    for version in VERSIONS:
+        command = [sys.executable, "-c", code, BUNDLE_DIR, library(nvrtc_rig, version)]
+        assert subprocess.check_output(command, env=environment | {"LANG": "C.UTF-8"}).split() == [b"UTF-8"] * 2
 
 
 def test_a_compile_error_carries_the_log(nvrtc_rig):

@@ -74,7 +74,7 @@ def theirs(install):
 def test_calls_follow_the_profile_and_are_counted_in_the_log_and_the_app(install, capsys):
     assert install.pixels(install.generate(install.graph())) == install.right
     assert served(install) == ROUTED
-    assert "[SageUp] Attention calls: sdpa-flash 6, pytorch 6 (nothing was faster)." in install.log.read_text()
+    assert "[SageUp] Attention calls: sdpa-flash 6, pytorch 6 (nothing was faster)." in install.log.read_text("utf-8")
     switch(install, "--json")
     assert json.loads(capsys.readouterr().out)["last_run"]["calls"] == {"sdpa-flash": 6, "pytorch": 6}
     install.generate(install.graph("flux-tiny"))
@@ -142,10 +142,10 @@ def test_a_compiled_model_is_routed_and_follows_the_switch(install):
 def test_a_faulty_backend_still_ends_in_the_right_picture(install, fault, after, reason):
     install.measure("sageattention")
     install.comfy.request("/test/fault", {"fault": fault, "after": after})
-    lines = install.log.read_text().count("no longer used")
+    lines = install.log.read_text("utf-8").count("no longer used")
     assert install.pixels(install.generate(install.graph())) == install.right
     assert ("pytorch", reason) in served(install)
-    assert install.log.read_text().count("no longer used") == lines + 1
+    assert install.log.read_text("utf-8").count("no longer used") == lines + 1
 
 
 def test_compare_from_a_png_in_the_running_comfyui_touches_nothing_of_theirs(install, tmp_path, capsys):
@@ -161,7 +161,7 @@ def test_compare_from_a_png_in_the_running_comfyui_touches_nothing_of_theirs(ins
     assert found["similarity"] == 1
     assert 0 < 2 * found["before"]["seconds_per_step"] < found["before"]["seconds"]
     assert 0 < 2 * found["after"]["seconds_per_step"] < found["after"]["seconds"]
-    assert report.read_text().count("data:image/png;base64,iVBOR") == 2
+    assert report.read_text("utf-8").count("data:image/png;base64,iVBOR") == 2
     assert (theirs(install), last_run(install.layout)) == (before, counted)
 
 
@@ -193,7 +193,7 @@ def test_files_that_comfyui_saved_give_their_workflow_back(install, kind):
 @pytest.mark.skipif(find_browser() is None, reason="needs Chromium")
 def test_the_web_page_converts_a_workflow_with_a_subgraph(install, tmp_path, monkeypatch):
     monkeypatch.setattr("webbrowser.open", lambda page: False)
-    text = (Path(__file__).parents[1] / "cases/subgraph-workflow.json").read_text()
+    text = (Path(__file__).parents[1] / "cases/subgraph-workflow.json").read_text("utf-8")
     path = tmp_path / "工作流 ñ.json"
     path.write_text(text, "utf-8-sig", newline="\r\n")
     found = compare(install.root, Wanted(path, runs=2), Monitor())
@@ -219,10 +219,10 @@ def test_causes_are_named_and_nothing_is_paid_unasked(install, tmp_path):
     graph["2"]["inputs"]["width"] = 7
     with pytest.raises(SageUpError, match=r"The node KSampler failed: .*shapes"):
         attempt(graph)
-    jobs = install.log.read_text().count("got prompt")
+    jobs = install.log.read_text("utf-8").count("got prompt")
     with pytest.raises(PaidNodes, match="cost money: Paid"):
         attempt(install.graph(Paid={}))
-    assert install.log.read_text().count("got prompt") == jobs
+    assert install.log.read_text("utf-8").count("got prompt") == jobs
     asked = []
     assert attempt(install.graph(Paid={}), consent=asked.append).similarity == 1
     assert len(asked) == 1
@@ -280,7 +280,7 @@ def test_after_an_abort_the_next_start_avoids_the_backend(install):
     install.comfy.request("/test/fault", {"fault": "abort", "after": 0})
     assert install.pixels(install.generate(install.graph())) == install.right
     assert served(install) == {("pytorch", "crashed"): 6, ("pytorch", "fastest"): 6}
-    assert "ComfyUI once died while sageattention was running" in install.log.read_text()
+    assert "ComfyUI once died while sageattention was running" in install.log.read_text("utf-8")
 
 
 def test_undo_takes_the_node_away_with_all_that_it_wrote(install, capsys):

@@ -63,7 +63,7 @@ class Install:
     def wait(self, until, seconds=400):
         deadline = time.monotonic() + seconds
         while not (result := until()):
-            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()[-3000:]
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text("utf-8")[-3000:]
             time.sleep(0.05)
         return result
 

@@ -1,6 +1,7 @@
 """NVIDIA's run-time compiler, which every CUDA build of torch ships."""
 
 import ctypes
+import locale
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Compiled:
 
 class Nvrtc:
     def __init__(self, path: Path) -> None:
+        self._locale = locale.setlocale(locale.LC_CTYPE)
         # NVRTC opens its built-ins by bare name, which only works if they are loaded already.
         self._builtins = [ctypes.CDLL(str(file)) for file in path.parent.glob("*nvrtc-builtins*") if _is_main(file)]
         self._library = ctypes.CDLL(str(path))
@@ -52,6 +54,8 @@ class Nvrtc:
                 raise KernelError(f"NVRTC {self.version} could not compile the kernel for {target}:\n{log}")
             return Compiled(self._output(program, "CUBIN" if target.startswith("sm_") else "PTX"), log)
         finally:
+            # NVRTC leaves the process in the C locale, in which all other Python code would read text files as ASCII.
+            locale.setlocale(locale.LC_CTYPE, self._locale)
             self._call("nvrtcDestroyProgram", ctypes.byref(program))
 
     def _output(self, program: ctypes.c_void_p, kind: str) -> bytes:
