@@ -1,9 +1,9 @@
 """NVIDIA's run-time compiler, which every CUDA build of torch ships."""
 
 import ctypes
-import locale
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,6 @@ class Compiled:
 
 class Nvrtc:
     def __init__(self, path: Path) -> None:
-        self._locale = locale.setlocale(locale.LC_CTYPE)
         # NVRTC opens its built-ins by bare name, which only works if they are loaded already.
         self._builtins = [ctypes.CDLL(str(file)) for file in path.parent.glob("*nvrtc-builtins*") if _is_main(file)]
         self._library = ctypes.CDLL(str(path))
@@ -43,6 +42,11 @@ class Nvrtc:
         return f"sm_{arch}" if arch in self.archs else f"compute_{max(known for known in self.archs if known < arch)}"
 
     def compile(self, source: str, target: str) -> Compiled:
+        # NVRTC 12.4 leaves its thread in the C locale, in which other Python code would read text files as ASCII.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._compile, source, target).result()
+
+    def _compile(self, source: str, target: str) -> Compiled:
         options = [f"-arch={target}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
         program = ctypes.c_void_p()
         self._call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), b"attention.cu", 0, None, None)
@@ -54,8 +58,6 @@ class Nvrtc:
                 raise KernelError(f"NVRTC {self.version} could not compile the kernel for {target}:\n{log}")
             return Compiled(self._output(program, "CUBIN" if target.startswith("sm_") else "PTX"), log)
         finally:
-            # NVRTC leaves the process in the C locale, in which all other Python code would read text files as ASCII.
-            locale.setlocale(locale.LC_CTYPE, self._locale)
             self._call("nvrtcDestroyProgram", ctypes.byref(program))
 
     def _output(self, program: ctypes.c_void_p, kind: str) -> bytes:
