@@ -10,8 +10,7 @@ constexpr bool WOVEN = HEAD_DIM <= 160;  // wider heads leave no registers for i
 
 struct Shared {
   Tile stages[STAGES];
-  RowScales scales[WARPS * 32];  // touched once a tile, so they leave the registers to the rest
-  RowSums sums[WARPS * 32];
+  RowStates states;
 #if HEAD_DIM > 96
   uint4 queries[QK_STEPS / 2][WARPS * 32];
 #endif
@@ -163,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
   const Tile* source = work.tiles;
   start_header(shared_address(shared.stages), source);
   start_keys(shared_address(shared.stages), source);
-  RowTile rows{shared.scales[threadIdx.x], shared.sums[threadIdx.x]};
+  RowTile rows(shared.states);
   Queries queries{shared};
   rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) { (&queries[step].x)[2 * half + group] = word; });
   finish_copies();

@@ -19,6 +19,7 @@ struct Barrier {
 struct Shared {
   Tile tiles[STAGES];
   u32 q[CONSUMERS][QK_STEPS][8][2][32];
+  RowStates states;
   Barrier full[STAGES], empty[STAGES];
 };
 
@@ -103,11 +104,6 @@ struct Consumer {
 
   INLINE void meet() const { asm volatile("bar.sync %0,128;" ::"r"(id + 1) : "memory"); }
 
-  INLINE void release() {
-    if (!EARLY_VALUES) __syncwarp();  // every lane has read the tile's scales
-    if (EARLY_VALUES || lane_id() == 0) shared.empty[ring.stage].arrive();
-  }
-
   // One thing at a time: overlapping within a warpgroup needs so many registers that only two would fit.
   INLINE void attend_to(const Tile& tile, RowTile& rows, const Work& work) {
     Scores s;
@@ -122,7 +118,7 @@ struct Consumer {
       Product product;
       start_product(product, p, tile, part);
       await(product);
-      if (part == PRODUCTS - 1) release();
+      if (part == PRODUCTS - 1 && lane_id() == 0) shared.empty[ring.stage].arrive();
       UNROLL for (int n = 0; n < 8; n++) rows.add(8 * part + n, product[n], p);
     }
   }
@@ -138,9 +134,7 @@ struct Consumer {
     for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
       const Work work(call, index, BLOCK_ROWS);
       const int row = work.first_row + id * 64 + warp * 16;
-      RowScales scales;
-      RowSums sums;
-      RowTile rows{scales, sums};
+      RowTile rows(shared.states);
       meet();  // the last piece of work has finished with the queries
       rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) {
         shared.q[id][step][2 * warp + group][half][lane_id()] = word;
@@ -152,7 +146,7 @@ struct Consumer {
         shared.full[ring.stage].wait(ring.parity);
         attend_to(shared.tiles[ring.stage], rows, work);
       }
-      rows.store(call, work, work.first_row + opaque(threadIdx.x) / 32 * 16);
+      rows.store(call, work, row);
     }
   }
 };
@@ -162,7 +156,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * 128, 1) attend(co
   Shared& shared = *(Shared*)shared_bytes;
   if (threadIdx.x < STAGES) {
     shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(EARLY_VALUES ? WARPS * 32 : WARPS);
+    shared.empty[threadIdx.x].init(WARPS);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
   __syncthreads();
