@@ -38,6 +38,18 @@ from app.changes.errors import AlreadyRunning, InUse
 from app.changes.points import Site
 from app.core.events import Monitor
 folder = Path(sys.argv[1])
+def refuse_long_paths(event, arguments):  # as Windows does, and Wine does not
+    if event in ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.scandir", "os.listdir"):
+        for path in map(str, arguments[:2]):
+            if len(path) >= 260 and path[2] != "?":
+                raise OSError(None, "The filename or extension is too long", path, 206)
+sys.addaudithook(refuse_long_paths)
+try:
+    (folder / ("long" * 60)).mkdir()
+except OSError as error:
+    assert error.winerror == 206
+else:
+    sys.exit("the limit was not injected")
 with journal.exclusive(folder) as root:
     try:
         with journal.exclusive(folder):
