@@ -34,6 +34,8 @@ class Wanted:
     runs: int | None = None
     time_limit: float = RUN_SECONDS
     """For each run."""
+    against: str | None = None
+    """A backend's name, to be timed in place of ComfyUI's own attention."""
 
 
 class PaidNodes(SageUpError):
@@ -78,7 +80,9 @@ def compare(
             consent(PaidNodes(graph.paid))
         if comfy is theirs and graph.may_save:
             comfy = start_our_own()
-        found = run_arms(comfy, graph, workflow.name, monitor, runs=wanted.runs, time_limit=wanted.time_limit)
+        found = run_arms(
+            comfy, graph, workflow.name, monitor, runs=wanted.runs, time_limit=wanted.time_limit, against=wanted.against
+        )
     return replace(found, shared_card=busy)
 
 

@@ -31,6 +31,7 @@ _RIVALS = (
     OWN_MMA,
     _HOPPER,
 )
+BACKENDS = {backend.name: backend for backend in (BASELINE, *_RIVALS)}
 
 
 def rivals_on(machine: Machine) -> list[Backend]:

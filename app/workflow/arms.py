@@ -4,26 +4,40 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
+from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
+from app.verify.backends import BACKENDS
 from app.workflow.client import Comfy
 from app.workflow.comparison import Arm, Comparison, Pair, Picture
+from app.workflow.counts import Counts
 from app.workflow.graph import TestGraph
 
 _QUICK_JOB_SECONDS, _SLOW_JOB_SECONDS = 3, 60
 
 
 def run_arms(
-    comfy: Comfy, graph: TestGraph, name: str, monitor: Monitor, *, runs: int | None, time_limit: float
+    comfy: Comfy,
+    graph: TestGraph,
+    name: str,
+    monitor: Monitor,
+    *,
+    runs: int | None,
+    time_limit: float,
+    against: str | None = None,
 ) -> Comparison:
     """With no `runs`, a quick workflow gets more of them than a slow one."""
+    arms: dict[bool, Mapping[str, object]] = {
+        False: {"enabled": True, "backends": [against]} if against else {"enabled": False},
+        True: {"enabled": True},
+    }
     timed: dict[bool, list[Mapping[str, Any]]] = {False: [], True: []}
     last_job: dict[bool, str] = {}
 
     def run(enabled: bool, label: str) -> Mapping[str, Any]:
         monitor.emit(Stage(label))
         last_job[enabled], measured = comfy.run(
-            *(graph.fresh(), {"enabled": enabled}, monitor),
+            *(graph.fresh(), arms[enabled], monitor),
             time_limit=time_limit,
             on_step=lambda done, total: monitor.emit(Progress(_("Steps"), done, total)),
         )
@@ -36,7 +50,10 @@ def run_arms(
         label = _("Run {number} of {runs} with SageUp") if enabled else _("Run {number} of {runs} without SageUp")
         timed[enabled].append(run(enabled, label.format(number=len(timed[enabled]) + 1, runs=runs)))
 
-    sampling = sum(warm_up(False)["steps"])
+    first = warm_up(False)
+    if against:
+        _require_served(against, Arm.of([first]).counts)
+    sampling = sum(first["steps"])
     runs = runs or (5 if sampling < _QUICK_JOB_SECONDS else 3 if sampling < _SLOW_JOB_SECONDS else 2)
     # Taking turns cancels the drift of a card that heats up, but a compiled model would compile anew at each turn.
     for _turn in range(runs if graph.compiles else 0):
@@ -55,7 +72,15 @@ def run_arms(
     stats = comfy.request("/system_stats")
     system, device = stats["system"], stats["devices"][0]["name"].partition(" : ")[0].split(" ", 1)[-1]
     versions = str(system.get("comfyui_version")), str(system.get("pytorch_version"))
-    return Comparison(name, device, *versions, Arm.of(timed[False]), Arm.of(timed[True]), pairs)
+    return Comparison(name, device, *versions, Arm.of(timed[False]), Arm.of(timed[True]), pairs, against=against)
+
+
+def _require_served(backend: str, counts: Counts) -> None:
+    """Or ComfyUI's own attention would be timed under that backend's name."""
+    if backend not in counts.by_backend:
+        what = _("{backend} served none of this workflow's attention calls.").format(backend=BACKENDS[backend].label)
+        advice = _("Compare with another method, or leave out --against.")
+        raise SageUpError(" ".join([what, *counts.lines()]), advice)
 
 
 def _picture(shown: Mapping[str, Any]) -> Picture:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from app.core.i18n import _
 from app.core.plain import from_plain
 from app.core.units import format_bytes
+from app.verify.backends import BACKENDS
 from app.workflow.counts import Counts
 
 _SMALLEST_REAL_CHANGE = 0.03
@@ -78,6 +79,12 @@ class Comparison:
     pairs: tuple[Pair, ...]
     shared_card: bool = False
     """Whether the user's own ComfyUI was busy meanwhile."""
+    against: str | None = None
+    """The one backend that the before arm was held to. None is ComfyUI with no hook of ours."""
+
+    @property
+    def arm_names(self) -> tuple[str, str]:
+        return BACKENDS[self.against].label if self.against else _("Without SageUp"), _("With SageUp")
 
     @property
     def similarity(self) -> float | None:
@@ -105,6 +112,12 @@ class Comparison:
 
     @property
     def headline(self) -> str:
+        if self.against:
+            return _("{result}, compared with {backend}").format(result=self._result, backend=self.arm_names[0])
+        return self._result
+
+    @property
+    def _result(self) -> str:
         if self.verdict == "same":
             return _("No real difference")
         if self.verdict == "faster":
@@ -139,6 +152,12 @@ class Comparison:
             (_("Most card memory in use"), *(format_bytes(arm.peak_vram) if arm.peak_vram else "" for arm in arms)),
         ]
         return [(name, before, after) for name, before, after in rows if before and after]
+
+    def call_lines(self) -> list[str]:
+        if not self.against:
+            return self.after.counts.lines()
+        arms = zip(self.arm_names, (self.before, self.after), strict=True)
+        return [f"{name}: {line}" for name, arm in arms for line in arm.counts.lines()]
 
     @property
     def method(self) -> str:

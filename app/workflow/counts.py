@@ -4,18 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from app.core.i18n import N_, _, ngettext
-from app.verify.backends import BASELINE
+from app.verify.backends import BACKENDS, BASELINE
 
-_LABELS = {
-    "pytorch": "PyTorch",
-    "sdpa-flash": "PyTorch flash",
-    "sdpa-cudnn": "PyTorch cuDNN",
-    "sdpa-efficient": "PyTorch efficient",
-    "sageattention": "SageAttention",
-    "attention_sage": "--use-sage-attention",
-    "sageup-mma": "SageUp",
-    "sageup-wgmma": "SageUp Hopper",
-}
+_LABELS = {name: backend.label for name, backend in BACKENDS.items()} | {"attention_sage": "--use-sage-attention"}
 _UNROUTED = frozenset({"no-gpu", "no-profile", "stale-profile"})
 EXPLANATIONS = {
     "off": N_("SageUp was switched off."),

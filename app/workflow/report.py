@@ -37,7 +37,7 @@ def render_report(comparison: Comparison) -> str:
     digest = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     setting = f"{comparison.device} · ComfyUI {comparison.comfyui} · PyTorch {comparison.torch} · SageUp {__version__}"
-    rows = [_row("th", ("", _("Without SageUp"), _("With SageUp"))), *(_row("td", row) for row in comparison.rows())]
+    rows = [_row("th", ("", *comparison.arm_names)), *(_row("td", row) for row in comparison.rows())]
     parts = [
         f'<!doctype html>\n<html lang="{current_language().replace("_", "-")}"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -49,8 +49,8 @@ def render_report(comparison: Comparison) -> str:
         *(_tag("p", warning, "warning") for warning in comparison.warnings),
         f"<table>{''.join(rows)}</table>",
         _tag("p", comparison.method, "quiet"),
-        f"<ul>{''.join(_tag('li', line) for line in comparison.after.counts.lines())}</ul>",
-        *map(_figure, comparison.pairs),
+        f"<ul>{''.join(_tag('li', line) for line in comparison.call_lines())}</ul>",
+        *(_figure(pair, *comparison.arm_names) for pair in comparison.pairs),
         f"<script>{_SCRIPT}</script></html>\n",
     ]
     return "\n".join(parts)
@@ -77,11 +77,10 @@ def _row(cell: str, texts: tuple[str, ...]) -> str:
     return f"<tr>{''.join(_tag(cell, text) for text in texts)}</tr>"
 
 
-def _figure(pair: Pair) -> str:
+def _figure(pair: Pair, before: str, after: str) -> str:
     def image(picture: Picture, label: str) -> str:
         return f'<img alt="{html.escape(label)}" src="data:image/png;base64,{base64.b64encode(picture.png).decode()}">'
 
-    before, after = _("Without SageUp"), _("With SageUp")
     return (
         f"{_tag('h2', anonymous(pair.title))}{_tag('p', describe_similarity(pair.similarity))}"
         f'<figure><div class="stack">{image(pair.before, before)}{image(pair.after, after)}</div>'

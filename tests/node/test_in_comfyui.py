@@ -165,6 +165,23 @@ def test_compare_from_a_png_in_the_running_comfyui_touches_nothing_of_theirs(ins
     assert (theirs(install), last_run(install.layout)) == (before, counted)
 
 
+def test_compare_against_one_backend_names_it_and_refuses_if_it_served_nothing(install, tmp_path, capsys):
+    install.measure("sageattention")
+    install.comfy.request("/test/fault", {"after": 1000})
+    command = ["compare", str(install.root), str(as_file(tmp_path, install.graph())), "--runs", "2", "--against"]
+    assert run([*command, "sageattention", "--json", "--report", str(tmp_path / "report.html")]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["against"] == "sageattention"
+    assert found["before"]["counts"]["served"] == [{"backend": "sageattention", "reason": "", "calls": 12}]
+    assert found["calls"] == {"sageattention": 6, "pytorch": 6}
+    report = (tmp_path / "report.html").read_text("utf-8")
+    assert ", compared with SageAttention</h1>" in report and "Without SageUp" not in report
+    assert "SageAttention: SageAttention served 12 calls." in report
+
+    assert run([*command, "sdpa-cudnn"]) == 1
+    assert "PyTorch cuDNN served none of this workflow's attention calls." in capsys.readouterr().err
+
+
 def test_the_default_is_the_last_job_and_is_compared_even_with_the_node_off(install):
     install.generate(install.graph("flux-tiny"))
     switch(install, "--off")

@@ -6,6 +6,7 @@ from app.cli.output import Result, Terminal, folder_argument, job_command, table
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.jobs.compare import RUN_SECONDS, PaidNodes, Wanted, compare, save_report
+from app.verify.backends import BACKENDS
 from app.workflow.comparison import Comparison, describe_similarity
 
 
@@ -18,6 +19,7 @@ from app.workflow.comparison import Comparison, describe_similarity
 @click.option("--time-limit", type=click.IntRange(1), default=RUN_SECONDS, metavar="SECONDS", help="For each run.")
 @click.option("--report", type=click.Path(path_type=Path), metavar="FILE", help="Where to save the HTML report.")
 @click.option("--allow-paid", is_flag=True, help="Run nodes that call paid online services without asking.")
+@click.option("--against", type=click.Choice(BACKENDS), help="Time this backend in place of ComfyUI's own attention.")
 def command(
     terminal: Terminal,
     folder: Path,
@@ -26,6 +28,7 @@ def command(
     time_limit: int,
     report: Path | None,
     allow_paid: bool,
+    against: str | None = None,
 ) -> Result:
     """Time a workflow without and with SageUp. WORKFLOW is a PNG, WebP, MP4 or JSON file; by default, the last one."""
     workflow = Path(rest[0]) if rest and not rest[0].startswith("--") else None
@@ -42,9 +45,9 @@ def command(
         except SageUpError:
             raise SageUpError(question.what, _("To agree to the cost, run the command with --allow-paid.")) from None
 
-    found = compare(folder, Wanted(workflow, flags, runs, time_limit), terminal.monitor, consent)
+    found = compare(folder, Wanted(workflow, flags, runs, time_limit, against), terminal.monitor, consent)
     saved = save_report(found, report)
-    shown = ("workflow", "device", "before", "after", "similarity", "speedup", "verdict", "warnings")
+    shown = ("workflow", "device", "against", "before", "after", "similarity", "speedup", "verdict", "warnings")
     data = {name: getattr(found, name) for name in shown} | {"calls": found.after.counts.by_backend, "report": saved}
     return Result(data, _describe(found, saved))
 
@@ -53,10 +56,10 @@ def _describe(found: Comparison, report: Path) -> str:
     lines = [
         found.headline,
         "",
-        table([("", _("Without SageUp"), _("With SageUp")), *found.rows()]),
+        table([("", *found.arm_names), *found.rows()]),
         found.method,
         "",
-        *found.after.counts.lines(),
+        *found.call_lines(),
         *([] if found.similarity is None else [describe_similarity(found.similarity)]),
         *(_("Warning: {text}").format(text=warning) for warning in found.warnings),
         _("Report: {path}").format(path=report),
