@@ -1,6 +1,6 @@
 """Speed, error, memory and host time of every attention backend that this Python has, in one run.
 
-    python benchmarks/attention.py [--only speed,error,cost] [--activations FILE]
+    python benchmarks/attention.py [--only speed,error,cost] [--backends NAME...] [--activations FILE]
 
 Needs torch and an NVIDIA card. Prints Markdown tables.
 """
@@ -32,9 +32,9 @@ MODELS = {
 }
 
 
-def load_backends():
+def load_backends(names):
     loaded = {}
-    for name in BACKENDS:
+    for name in names:
         try:
             loaded[name] = backends.load(name)
         except (backends.Unavailable, ImportError) as error:
@@ -120,10 +120,11 @@ def cost(loaded):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="speed,error,cost")
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--activations", type=Path, help="a file from benchmarks/capture_activations.py")
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    loaded, parts = load_backends(), options.only.split(",")
+    loaded, parts = load_backends(options.backends), options.only.split(",")
     if "speed" in parts:
         speed(loaded)
     if "error" in parts:

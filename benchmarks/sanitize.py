@@ -2,6 +2,8 @@
 
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python benchmarks/sanitize.py
 compute-sanitizer --tool racecheck python benchmarks/sanitize.py
+
+A last argument, `mma` or `wgmma`, runs that family alone.
 """
 
 import sys
@@ -32,12 +34,13 @@ def prepare(card, family, case, causal):
     return schedule, inputs, reference(on_cpu, causal=causal)
 
 
-def main():
+def main(*families):
     cards = [Card(0), *(StandInCard(0, arch) for arch in STAND_IN_ARCHS)]
     cases = [(Case(pattern, (1, 2, 150, 801, dim), pattern=pattern), causal) for dim, pattern, causal in CALLS]
     runs = [(card, "mma", *case) for card in cards for case in cases]
     if torch.cuda.get_device_capability() == (9, 0):
         runs += [(cards[0], "wgmma", *case) for case in (*cases[:2], (MANY_HEADS, False))]
+    runs = [run for run in runs if not families or run[1] in families]
     with ThreadPoolExecutor() as compilers:
         prepared = list(compilers.map(lambda run: prepare(*run), runs))
     errors = [
@@ -48,4 +51,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
