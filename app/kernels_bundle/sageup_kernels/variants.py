@@ -56,11 +56,11 @@ class Tiling:
 
     def shared_bytes(self, head_dim: int) -> int:
         """The size of the family's `Shared`."""
-        tiles_and_states = self.stages * self.tile_bytes(head_dim) + self.warps * 1024
+        tiles = self.stages * self.tile_bytes(head_dim)
         if self.family == "wgmma":
-            return tiles_and_states + self.rows * head_dim + 16 * self.stages  # queries, and two barriers to a stage
-        half_the_queries = self.rows * (padded_dim(head_dim) // 64 * 32)
-        return tiles_and_states + (half_the_queries if head_dim > 96 else 0)
+            return tiles + self.rows * head_dim + 16 * self.stages  # the queries, and two barriers to a stage
+        row_states, half_the_queries = self.warps * 1024, self.rows * (padded_dim(head_dim) // 64 * 32)
+        return tiles + row_states + (half_the_queries if head_dim > 96 else 0)
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Variant:
             "ALIGNED": self.aligned,
             "ROW_MASK": self.row_mask,
             "CAUSAL": self.causal,
+            "WGMMA": tiling.family == "wgmma",
             "KEYS": tiling.keys,
             "WARPS": tiling.warps,
             "BLOCKS": tiling.blocks,

@@ -8,6 +8,12 @@ constexpr int HEADER_BYTES = sizeof(Tile) - sizeof(Tile::k) - sizeof(Tile::v);
 constexpr int WORDS_A_SHARE = 4, SHARES = WORDS / WORDS_A_SHARE + EARLY_VALUES;
 constexpr bool WOVEN = HEAD_DIM <= 160;  // wider heads leave no registers for it
 
+// Touched once a tile, so they leave the registers to the rest.
+struct RowStates {
+  RowScales scales[WARPS * 32];
+  RowSums sums[WARPS * 32];
+};
+
 struct Shared {
   Tile stages[STAGES];
   RowStates states;
@@ -162,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
   const Tile* source = work.tiles;
   start_header(shared_address(shared.stages), source);
   start_keys(shared_address(shared.stages), source);
-  RowTile rows(shared.states);
+  RowTile rows(shared.states.scales[threadIdx.x], shared.states.sums[threadIdx.x]);
   Queries queries{shared};
   rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) { (&queries[step].x)[2 * half + group] = word; });
   finish_copies();

@@ -48,20 +48,16 @@ struct OffsetScores {  // the accumulator started at the bits of 1.5 * 2^23
   static INLINE float read(int score) { return __int_as_float(score); }
 };
 
-// What a thread remembers of its two rows. It is touched once a tile, so it leaves the registers to the rest.
+// What a thread remembers of its two rows. Each family keeps it where it has room.
 struct alignas(16) RowScales { float q[2], reference[2]; };
 struct alignas(16) RowSums { float total[2], mass[2]; };
-struct RowStates {
-  RowScales scales[WARPS * 32];
-  RowSums sums[WARPS * 32];
-};
 
 struct RowTile {
   RowScales& scales;
   RowSums& sums;
   float out[V_GROUPS][4] = {};
 
-  INLINE RowTile(RowStates& states) : scales(states.scales[threadIdx.x]), sums(states.sums[threadIdx.x]) {}
+  INLINE RowTile(RowScales& scales, RowSums& sums) : scales(scales), sums(sums) {}
 
   // Quantises this tile's queries, from `row` on, and hands each word to `put(step, row group, half, word)`.
   template <class Put> INLINE void load_queries(const Call& call, const Work& work, int row, Put put) {
@@ -132,7 +128,7 @@ struct RowTile {
       const char* mask_row = call.mask.at(work.batch, work.head, min(own_row, call.q_len - 1));
       float x[KEYS / 8][2], top = LOWEST;
       UNROLL for (int j = 0; j < KEYS / 8; j++) {
-        if (j % 8 == 0) keep_order();  // or all the loads come first, and their registers spill
+        if (!WGMMA && j % 8 == 0) keep_order();  // or all the loads come first, and their registers spill
         const KeyScales& keys = tile.scales[j / 8][t];
         UNROLL for (int c = 0; c < 2; c++) {
           const int column = 8 * j + 2 * t + c, key = first_key + column;
@@ -184,7 +180,7 @@ struct RowTile {
     }
     UNROLL for (int from = 0; from < 2 * V_GROUPS; from += PIECE) {
       float spreads[PIECE], means[PIECE];
-      if (from % 16 == 0) keep_order();  // or all the loads come first, and their registers spill
+      if (!WGMMA && from % 16 == 0) keep_order();  // or all the loads come first, and their registers spill
       load_floats(survey.v_scale + first + from, spreads);
       load_floats(survey.v_mean + first + from, means);
       UNROLL for (int r = 0; r < 2; r++) {

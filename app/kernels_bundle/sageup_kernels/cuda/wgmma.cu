@@ -19,7 +19,6 @@ struct Barrier {
 struct Shared {
   Tile tiles[STAGES];
   u32 q[CONSUMERS][QK_STEPS][8][2][32];
-  RowStates states;
   Barrier full[STAGES], empty[STAGES];
 };
 
@@ -104,6 +103,11 @@ struct Consumer {
 
   INLINE void meet() const { asm volatile("bar.sync %0,128;" ::"r"(id + 1) : "memory"); }
 
+  // Each thread for itself, since each has read the tile's scales. The test always holds; without it ptxas spills.
+  INLINE void release() {
+    if (opaque(threadIdx.x) < WARPS * 32) shared.empty[ring.stage].arrive();
+  }
+
   // One thing at a time: overlapping within a warpgroup needs so many registers that only two would fit.
   INLINE void attend_to(const Tile& tile, RowTile& rows, const Work& work) {
     Scores s;
@@ -118,7 +122,7 @@ struct Consumer {
       Product product;
       start_product(product, p, tile, part);
       await(product);
-      if (part == PRODUCTS - 1 && lane_id() == 0) shared.empty[ring.stage].arrive();
+      if (part == PRODUCTS - 1) release();
       UNROLL for (int n = 0; n < 8; n++) rows.add(8 * part + n, product[n], p);
     }
   }
@@ -134,7 +138,9 @@ struct Consumer {
     for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
       const Work work(call, index, BLOCK_ROWS);
       const int row = work.first_row + id * 64 + warp * 16;
-      RowTile rows(shared.states);
+      RowScales scales;
+      RowSums sums;
+      RowTile rows(scales, sums);
       meet();  // the last piece of work has finished with the queries
       rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) {
         shared.q[id][step][2 * warp + group][half][lane_id()] = word;
@@ -146,7 +152,7 @@ struct Consumer {
         shared.full[ring.stage].wait(ring.parity);
         attend_to(shared.tiles[ring.stage], rows, work);
       }
-      rows.store(call, work, row);
+      rows.store(call, work, work.first_row + opaque(threadIdx.x) / 32 * 16);
     }
   }
 };
@@ -156,7 +162,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * 128, 1) attend(co
   Shared& shared = *(Shared*)shared_bytes;
   if (threadIdx.x < STAGES) {
     shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(WARPS);
+    shared.empty[threadIdx.x].init(WARPS * 32);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
   __syncthreads();
