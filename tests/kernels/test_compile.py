@@ -66,9 +66,9 @@ def test_the_default_tilings_spill_no_registers(nvrtc_rig, version, arch):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_wgmma_family_keeps_its_accumulators_in_registers(nvrtc_rig, version):
-    # Three consumers have 160 registers each. Avoiding the last few spilled words costs more time than they do.
+    # Three consumers have 160 registers each. Avoiding the last spilled word costs more time than it does.
     for dim in WGMMA_HEAD_DIMS:
-        assert sum(spilled_bytes(compiler(nvrtc_rig, version), default_variant("wgmma", 90, dim), 90).values()) <= 48
+        assert sum(spilled_bytes(compiler(nvrtc_rig, version), default_variant("wgmma", 90, dim), 90).values()) <= 8
 
 
 @pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
