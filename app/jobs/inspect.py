@@ -54,7 +54,11 @@ def load_machine(folder: Path | None, machine_file: Path | None = None) -> Machi
 
 
 def status(folder: Path) -> Status:
-    machine, rules = load_machine(folder), curated_rules()
+    return status_of(load_machine(folder))
+
+
+def status_of(machine: Machine) -> Status:
+    rules = curated_rules()
     drift = tuple(find_drift(machine, rules))
     watched = [*rules.packages, "triton", "comfy-kitchen", KERNELS, SAGE_STAND_IN]
     installed = {name: machine.packages.get(name) for name in watched} | {"node": machine.node_version}

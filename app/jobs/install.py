@@ -96,7 +96,6 @@ def propose(
 ) -> Proposal:
     """With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`."""
     layout, wishes = locate(folder), wishes or Wishes()
-    recover(layout)
     machine = load_machine(layout.root, machine_file)
     if online and (wishes.parts is None or wishes.parts - {Part.KERNELS, Part.NODE}):
         from app.jobs.listings import listings_could_help, refresh_listings
@@ -183,9 +182,7 @@ def check(folder: Path, monitor: Monitor) -> Report:
     """The test on the graphics card, remembered for the Speed page."""
     from app.jobs.verify import verify
 
-    layout = locate(folder)
-    recover(layout)
-    machine = load_machine(layout.root)
+    machine = load_machine(locate(folder).root)
     report = verify(machine, monitor)
     results.remember(machine, report)
     return report

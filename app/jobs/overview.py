@@ -13,7 +13,7 @@ from app.core.events import Monitor
 from app.core.machine import Layout, Machine
 from app.core.plan import Outcome, Plan
 from app.jobs import results
-from app.jobs.inspect import Status, find_installs, load_machine, status
+from app.jobs.inspect import Status, find_installs, load_machine, status_of
 from app.jobs.install import Proposal, propose
 from app.jobs.known import known_index
 from app.jobs.plan import choices
@@ -88,7 +88,7 @@ def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
     return Overview(
         proposal,
         choices(machine, wishes),
-        status(folder),
+        status_of(machine),
         points,
         results.recall(machine),
         find_stale_launchers(proposal.layout),
