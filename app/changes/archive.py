@@ -64,6 +64,9 @@ class Archive:
     def refuse(self, problem: str) -> BadFile:
         return BadFile(self.path.name, problem)
 
+    def refuse_name(self, name: str) -> BadFile:
+        return self.refuse(_("It holds a file with the unsafe name {name}.").format(name=ascii(name[:200])))
+
     def read_text(self, name: str) -> str:
         if name not in self.members:
             raise self.refuse(_("It lacks the file {name}.").format(name=name))
@@ -118,7 +121,7 @@ class Archive:
     def _check_entry(self, entry: zipfile.ZipInfo) -> None:
         name = entry.orig_filename
         if not is_safe_name(name.removesuffix("/")):
-            raise self.refuse(_("It holds a file with the unsafe name {name}.").format(name=ascii(name[:200])))
+            raise self.refuse_name(name)
         if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise self.refuse(_("Its file {name} is a link or a device.").format(name=name))
         if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 
 from app.changes.points import Site
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
+from app.core.names import canonical_name
 
 _INFO = re.compile(r"(?P<name>[^~].*?)(-(?P<version>\d[^-]*)(-py.*)?)?\.(dist|egg)-info", re.IGNORECASE)
 """Leaves out the `~` folders of an interrupted pip, which are not packages."""
 _CODE = (".py", ".pyc", ".pyd", ".so", ".dll")
 _INTERPRETER = re.compile(r"python|activate|deactivate", re.IGNORECASE)
-
-
-def canonical_name(name: str) -> str:
-    """As packaging's, whose import would take a tenth of an undo's time."""
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @dataclass(frozen=True)

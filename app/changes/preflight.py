@@ -34,7 +34,7 @@ def preflight(layout: Layout, wheels: Mapping[str, Mapping[Path, Path]]) -> None
 
     `wheels` maps each wheel's file name to what `Transaction.install_wheel` returned: future path to staged path.
     """
-    if layout.python.suffix.lower() != ".exe":
+    if not layout.is_windows:
         return
     torch_lib = layout.site_packages / "torch" / "lib"
     staged = {

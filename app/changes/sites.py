@@ -13,7 +13,7 @@ from app.core.machine import Layout
 def site_of(layout: Layout) -> Site:
     folders = (layout.prefix, layout.site_packages, layout.scripts, layout.comfy_dir, layout.custom_nodes)
     prefix, site_packages, scripts, comfy_dir, custom_nodes = (inside(folder, layout.root) for folder in folders)
-    return Site(prefix, site_packages, scripts, comfy_dir, custom_nodes, layout.python.suffix.lower() == ".exe")
+    return Site(prefix, site_packages, scripts, comfy_dir, custom_nodes, layout.is_windows)
 
 
 def inside(path: Path, root: Path) -> str:

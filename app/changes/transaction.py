@@ -9,7 +9,7 @@ from pathlib import Path
 from app.changes import disk, holders, journal, points, switch
 from app.changes.errors import file_vanished
 from app.changes.headers import header_files
-from app.changes.installed import Installed, canonical_name
+from app.changes.installed import Installed
 from app.changes.points import Change, Footprint, Inventory, RestorePoint
 from app.changes.sites import ignores_case, inside, live_tree, mirror_tree, site_of
 from app.changes.staging import NewFile, Staging
@@ -20,6 +20,7 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import STATE_FOLDER, Layout
+from app.core.names import canonical_name
 
 _NEW = f"{WORK}/new"
 _POINT = f"{WORK}/point"

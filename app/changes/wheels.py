@@ -130,7 +130,7 @@ class Wheel:
             "headers": join(site.prefix, f"{'Include' if site.windows else 'include'}/{self.name}"),
         }
         if scheme not in folders or not rest or UP in rest.split("/"):
-            raise self.archive.refuse(_("It holds a file with the unsafe name {name}.").format(name=ascii(name[:200])))
+            raise self.archive.refuse_name(name)
         return join(folders[scheme], rest), scheme == "scripts"
 
     def _launchers(self, site: Site, python: Path) -> Iterator[NewFile]:
@@ -147,9 +147,7 @@ class Wheel:
         arm = any(tag.platform == "win_arm64" for tag in self.tags)
         for script in scripts:
             if "/" in script.name or not is_safe_name(script.name):
-                raise self.archive.refuse(
-                    _("It holds a file with the unsafe name {name}.").format(name=ascii(script.name[:200]))
-                )
+                raise self.archive.refuse_name(script.name)
             if site.windows:
                 interpreter = f'"{python}"' if " " in str(python) else str(python)
                 name, content = script.generate(interpreter, "win-arm64" if arm else "win-amd64")

@@ -24,10 +24,11 @@ import click
 from app.cli.terminal import Terminal
 from app.core.plain import to_plain
 
-__all__ = ["Result", "Terminal", "folder_argument", "job_command", "table", "yes_option"]
+__all__ = ["Result", "Terminal", "folder_argument", "job_command", "offline_option", "table", "yes_option"]
 
 # Whether a path exists is the job's business: that is a refusal (1), not wrong usage (2).
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+offline_option = click.option("--offline", is_flag=True, help="Use the download cache alone.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask before changing anything.")
 
 

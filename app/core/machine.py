@@ -25,6 +25,11 @@ class Layout:
     scripts: Path
 
     @property
+    def is_windows(self) -> bool:
+        """Of the install, whatever this app runs on."""
+        return self.python.suffix.lower() == ".exe"
+
+    @property
     def state_dir(self) -> Path:
         return self.root / STATE_FOLDER
 

@@ -87,6 +87,10 @@ class Step:
     """What takes this step's place, in order, if preflight refuses its file."""
     files: tuple[FileChange, ...] = ()
 
+    @property
+    def is_download(self) -> bool:
+        return self.artifact is not None and self.artifact.origin in (Origin.URL, Origin.PYPI)
+
 
 @dataclass(frozen=True)
 class Casualty:
@@ -124,5 +128,4 @@ class Plan:
     @property
     def download_size(self) -> int:
         """Bytes to fetch, as far as they are known."""
-        fetched = (Origin.URL, Origin.PYPI)
-        return sum(step.size or 0 for step in self.steps if step.artifact and step.artifact.origin in fetched)
+        return sum(step.size or 0 for step in self.steps if step.is_download)

@@ -55,11 +55,11 @@ def base_prefix(layout: Layout) -> Path | None:
     home = venv_settings(layout.prefix).get("home")
     if not home:
         return None
-    return Path(home) if _is_windows(layout) else Path(home).parent
+    return Path(home) if layout.is_windows else Path(home).parent
 
 
 def read_interpreter(layout: Layout) -> Interpreter:
-    program = read_bytes(layout.python, 1_000_000 if _is_windows(layout) else 64)
+    program = read_bytes(layout.python, 1_000_000 if layout.is_windows else 64)
     hint = _minor_hint(layout)
     stamped = _stamped_version(program)
     if stamped and hint and not stamped.startswith(hint.rstrip("t") + "."):
@@ -77,7 +77,7 @@ def has_headers(layout: Layout, version: str) -> bool:
     """Whether Triton will find C headers and an import library for this very Python minor."""
     major, minor = version.split(".")[:2]
     roots = [root for root in (layout.prefix, base_prefix(layout)) if root]
-    if not _is_windows(layout):
+    if not layout.is_windows:
         return any(is_file(root / "include" / layout.site_packages.parent.name / "Python.h") for root in roots)
 
     def headers_in(root: Path) -> bool:
@@ -87,10 +87,6 @@ def has_headers(layout: Layout, version: str) -> bool:
         return bool(complete) and (stated is None or stated[1] == minor)
 
     return any(map(headers_in, roots)) and any(child(root, "libs", f"python{major}{minor}.lib") for root in roots)
-
-
-def _is_windows(layout: Layout) -> bool:
-    return layout.python.suffix.lower() == ".exe"
 
 
 def _configured_version(prefix: Path) -> str | None:
@@ -126,7 +122,7 @@ def _stamped_version(program: bytes) -> str | None:
 
 
 def _platform(layout: Layout, program: bytes) -> str:
-    if not _is_windows(layout):
+    if not layout.is_windows:
         return "linux_aarch64" if program[:4] == b"\x7fELF" and program[18:20] == _ELF_AARCH64 else "linux_x86_64"
     header = int.from_bytes(program[60:64], "little")
     return _PE_PLATFORMS.get(program[header + 4 : header + 6], "win_amd64")

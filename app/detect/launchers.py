@@ -23,7 +23,7 @@ def split_installs() -> list[SplitInstall]:
         for record in _desktop_records()
         if (base := _path_in(record, "adoptedBaseDir")) and (path := _path_in(record, "installPath"))
     ]
-    if base := _path_in(read_json(_roaming() / "ComfyUI" / "config.json"), "basePath"):
+    if base := _path_in(read_json(roaming() / "ComfyUI" / "config.json"), "basePath"):
         programs = _local() / "Programs"
         names = [name for name in names_in(programs) if "comfy" in name.lower()]
         installs += [SplitInstall(base, programs / name / "resources" / "ComfyUI") for name in names]
@@ -41,16 +41,16 @@ def desktop_folders() -> list[Path]:
 
 def recorded_folders() -> list[Path]:
     """Folders that may be installs, wherever on the disks they are."""
-    matrix = _roaming() / "StabilityMatrix"
+    matrix = roaming() / "StabilityMatrix"
     library = _path_in(read_json(matrix / "library.json"), "LibraryPath") or matrix
-    pinokio = _path_in(read_json(_roaming() / "Pinokio" / "config.json"), "home") or Path.home() / "pinokio"
+    pinokio = _path_in(read_json(roaming() / "Pinokio" / "config.json"), "home") or Path.home() / "pinokio"
     parents = [library / "Packages", pinokio / "api", _local() / "Comfy-Desktop" / "ComfyUI-Installs"]
     listed = [parent / name for parent in parents for name in names_in(parent)]
     return [*desktop_folders(), *(install.base for install in split_installs()), *listed]
 
 
 def _desktop_records() -> list[object]:
-    folders = (_roaming() / "Comfy Desktop", Path.home() / ".local/share/comfyui-desktop-2")
+    folders = (roaming() / "Comfy Desktop", Path.home() / ".local/share/comfyui-desktop-2")
     lists = (read_json(folder / "installations.json") for folder in folders)
     return [record for records in lists if isinstance(records, list) for record in records]
 
@@ -60,7 +60,7 @@ def _path_in(record: object, key: str) -> Path | None:
     return Path(value) if isinstance(value, str) and "\0" not in value and Path(value).is_absolute() else None
 
 
-def _roaming() -> Path:
+def roaming() -> Path:
     return Path(
         os.environ.get("APPDATA") or Path.home() / ("AppData/Roaming" if sys.platform == "win32" else ".config")
     )

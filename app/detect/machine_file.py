@@ -8,6 +8,7 @@ from typing import Any
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Gpu, Machine
+from app.core.names import canonical_name
 from app.detect.cards import gpu_named
 
 FORMAT = 1
@@ -45,7 +46,7 @@ def parse_machine(data: object) -> Machine:
         python=python.removesuffix("t"),
         gpus=tuple(filter(None, map(_gpu, (data, *others)))),
         driver=_text(data, "driver", r"\d{1,4}(\.\d{1,4})*"),
-        packages={re.sub(r"[-_.]+", "-", name).lower(): version for name, version in packages.items() if version},
+        packages={canonical_name(name): version for name, version in packages.items() if version},
         has_headers=data.get("has_headers") is True,
         node_version=_text(data, "node_version", r".+"),
         free_threaded=python.endswith("t"),

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from app.core.machine import Layout
+from app.core.names import canonical_name
 from app.detect.environment import base_prefix, venv_settings
 from app.detect.files import child, is_dir, names_in, read_text
 
@@ -26,7 +27,7 @@ def _packages_in(folder: Path) -> dict[str, str]:
     for entry in names_in(folder):
         if not (match := _METADATA_NAME.fullmatch(entry)):
             continue
-        name, path = re.sub(r"[-_.]+", "-", match[1]).lower(), folder / entry
+        name, path = canonical_name(match[1]), folder / entry
         # An interrupted pip leaves the old metadata beside the new.
         if name in written and written[name].lstat().st_mtime > path.lstat().st_mtime:
             continue

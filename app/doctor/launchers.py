@@ -78,7 +78,7 @@ def find_launchers(layout: Layout) -> list[Launcher]:
 def new_launcher(layout: Layout) -> Launcher:
     """For an install that has none."""
     python, main = (os.path.relpath(path, layout.root) for path in (layout.python, layout.comfy_dir / "main.py"))
-    if layout.python.suffix.lower() != ".exe":
+    if not layout.is_windows:
         command = shlex.join([f"./{python}", main])
         return Launcher(layout.root / "run_comfyui.sh", f'#!/bin/sh\ncd "$(dirname "$0")"\n{command} "$@"\n')
     command = f'".\\{python}" -s "{main}" --auto-launch'.replace("/", "\\")

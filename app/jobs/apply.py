@@ -35,7 +35,7 @@ def apply_steps(
     if not steps:
         return None
     with begin(layout, monitor, wait=wait) as transaction:
-        if any(step.artifact and step.artifact.origin in (Origin.URL, Origin.PYPI) for step in steps):
+        if any(step.is_download for step in steps):
             monitor.emit(Stage(_("Downloading")))
         files = [_file_for(step, layout, monitor, offline) for step in steps]
         monitor.emit(Stage(_("Unpacking and checking")))

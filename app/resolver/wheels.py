@@ -8,6 +8,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from app.core.names import canonical_name
 from app.core.plan import Artifact, Origin
 from app.resolver.builds import Pair, dotted, version_or_none
 
@@ -51,7 +52,7 @@ class Wheel:
         match = _FILENAME.fullmatch(filename)
         if not match or not (version := version_or_none(match[2])):
             return None
-        name = re.sub(r"[-_.]+", "-", match[1]).lower()
+        name = canonical_name(match[1])
         return cls(name, version, (match[3], match[4], match[5]), filename, **details)
 
     @classmethod

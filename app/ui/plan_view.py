@@ -8,7 +8,7 @@ from functools import partial
 from PySide6.QtWidgets import QWidget
 
 from app.core.i18n import _
-from app.core.plan import Action, Origin, Plan, Step, TorchChange
+from app.core.plan import Action, Plan, Step, TorchChange
 from app.core.units import format_bytes
 from app.jobs.overview import Overview
 from app.resolver import TorchWish, Wishes
@@ -123,9 +123,8 @@ def plan_details(overview: Overview) -> QWidget:
 
 
 def _step(step: Step) -> QWidget:
-    fetched = step.artifact is not None and step.artifact.origin in (Origin.URL, Origin.PYPI)
-    size = (format_bytes(step.size) if step.size else _("size not known")) if fetched else ""
-    glyph = "skip" if step.action is Action.REMOVE_PACKAGE else "download" if fetched else "add"
+    size = (format_bytes(step.size) if step.size else _("size not known")) if step.is_download else ""
+    glyph = "skip" if step.action is Action.REMOVE_PACKAGE else "download" if step.is_download else "add"
     return item(glyph, step.summary, step.reason, text(size, "caption", wrap=False) if size else None)
 
 

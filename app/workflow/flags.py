@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.core.machine import Layout, Machine
 from app.detect.files import read_bytes, read_json
+from app.detect.launchers import roaming
 
 Flags = dict[str, list[str]]
 """Each flag with its values."""
@@ -50,7 +51,7 @@ def usual_flags(machine: Machine, layout: Layout) -> Flags:
     if layout.custom_nodes.parent != layout.comfy_dir:
         flags.setdefault("--base-directory", [str(layout.custom_nodes.parent)])
     if layout.kind == "desktop":
-        lists = (_roaming() / "Comfy Desktop/shared_model_paths.yaml", _roaming() / "ComfyUI/extra_models_config.yaml")
+        lists = (roaming() / "Comfy Desktop/shared_model_paths.yaml", roaming() / "ComfyUI/extra_models_config.yaml")
         if models := [str(path) for path in lists if read_bytes(path, 1)]:
             flags.setdefault("--extra-model-paths-config", models)
     return flags
@@ -77,7 +78,7 @@ def launcher_words(script: bytes, folder: Path) -> list[str]:
 
 def _recorded_words(layout: Layout, has_card: bool) -> list[str]:
     if layout.kind == "desktop":
-        records = _objects(read_json(_roaming() / "Comfy Desktop/installations.json"))
+        records = _objects(read_json(roaming() / "Comfy Desktop/installations.json"))
         ours = (str(layout.root), str(layout.comfy_dir.parent))
         return next((_split(str(one.get("launchArgs") or "")) for one in records if one.get("installPath") in ours), [])
     if layout.kind == "stability-matrix":
@@ -109,7 +110,3 @@ def _split(line: str) -> list[str]:
 def _has_card(machine: Machine) -> bool:
     torch = machine.packages.get("torch", "")
     return "+cpu" not in torch and (machine.gpu is not None or "+rocm" in torch or "+xpu" in torch)
-
-
-def _roaming() -> Path:
-    return Path(os.environ.get("APPDATA") or Path.home() / ".config")

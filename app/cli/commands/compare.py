@@ -28,7 +28,7 @@ def command(
     time_limit: int,
     report: Path | None,
     allow_paid: bool,
-    against: str | None = None,
+    against: str | None,
 ) -> Result:
     """Time a workflow without and with SageUp. WORKFLOW is a PNG, WebP, MP4 or JSON file; by default, the last one."""
     workflow = Path(rest[0]) if rest and not rest[0].startswith("--") else None

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from app.cli.output import Result, Terminal, job_command
+from app.cli.output import Result, Terminal, job_command, offline_option
 from app.cli.wishes import machine_option, optional_folder_argument, plan_text, wish_options
 from app.core.errors import SageUpError
 from app.core.i18n import _
@@ -18,7 +18,7 @@ from app.resolver import Wishes
 @optional_folder_argument
 @machine_option
 @wish_options
-@click.option("--offline", is_flag=True, help="Use the download cache alone.")
+@offline_option
 def command(
     terminal: Terminal, bundle: Path, folder: Path | None, machine_file: Path | None, wishes: Wishes, offline: bool
 ) -> Result:

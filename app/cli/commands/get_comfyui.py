@@ -1,8 +1,6 @@
 from pathlib import Path
 
-import click
-
-from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
+from app.cli.output import Result, Terminal, folder_argument, job_command, offline_option, yes_option
 from app.core.i18n import _
 from app.jobs.get_comfyui import get_portable, offer_portable
 
@@ -10,7 +8,7 @@ from app.jobs.get_comfyui import get_portable, offer_portable
 @job_command
 @folder_argument
 @yes_option
-@click.option("--offline", is_flag=True, help="Use the download cache alone.")
+@offline_option
 def command(terminal: Terminal, folder: Path, yes: bool, offline: bool) -> Result:
     """Download the official portable ComfyUI for this PC's graphics card into DIR."""
     offer = offer_portable(folder, terminal.monitor, offline=offline)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from app.cli.commands._changing import offering_to_wait, wait_option
-from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
+from app.cli.output import Result, Terminal, folder_argument, job_command, offline_option, yes_option
 from app.cli.report_text import describe_report
 from app.cli.wishes import machine_option, plan_text, wish_options
 from app.core.errors import SageUpError
@@ -19,7 +19,7 @@ from app.resolver import Wishes
 @wait_option
 @machine_option
 @wish_options
-@click.option("--offline", is_flag=True, help="Use the download cache alone.")
+@offline_option
 @click.option("--no-verify", is_flag=True, help="Leave out the test, as for a GPU that is not here.")
 def command(
     terminal: Terminal,

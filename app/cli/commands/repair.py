@@ -5,7 +5,7 @@ import click
 
 from app.cli.commands._changing import offering_to_wait, wait_option
 from app.cli.commands._diagnosis import diagnosis_text, log_option, log_source
-from app.cli.output import Result, Terminal, folder_argument, job_command, yes_option
+from app.cli.output import Result, Terminal, folder_argument, job_command, offline_option, yes_option
 from app.cli.wishes import machine_option, plan_text
 from app.core.errors import SageUpError
 from app.core.i18n import _
@@ -19,7 +19,7 @@ from app.jobs.repair import propose_repair, repair, what_is_left
 @wait_option
 @log_option
 @machine_option
-@click.option("--offline", is_flag=True, help="Use the download cache alone.")
+@offline_option
 @click.option("--no-verify", is_flag=True, help="Leave out the test of new packages.")
 def command(
     terminal: Terminal,
