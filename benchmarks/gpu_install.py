@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from app.cli.output import as_json_text
-from app.jobs import results
 from app.jobs.inspect import load_machine
+from app.verify import results
 from tests.support.trees import snapshot
 
 

@@ -22,7 +22,7 @@ from PySide6.QtCore import QPoint  # noqa: E402
 from PySide6.QtGui import QColor, QPainter, QPixmap  # noqa: E402
 
 from app.core import i18n  # noqa: E402
-from app.core.plain import from_plain  # noqa: E402
+from app.core.json_data import from_json_data  # noqa: E402
 from app.core.report import Report  # noqa: E402
 from tests.support.scenes import MADE_UP_REPORT, Pc, walk  # noqa: E402
 from tests.support.window import PseudoLanguage, User  # noqa: E402
@@ -50,7 +50,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     report, wanted = MADE_UP_REPORT, {"home", "history"}
     if MEASURED.exists():
-        report, wanted = from_plain(Report, json.loads(MEASURED.read_bytes())), {*wanted, "result"}
+        report, wanted = from_json_data(Report, json.loads(MEASURED.read_bytes())), {*wanted, "result"}
     else:
         print(f"{MEASURED.name} is missing, so no picture with speeds is taken for the docs.")
     os.environ.setdefault("QT_SCALE_FACTOR", "1" if options.all else "1.5")

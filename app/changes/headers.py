@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from app.changes.archive import Archive
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.changes.staging import NewFile
 from app.changes.tree import join
 from app.core.i18n import _

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from app.changes.errors import Holder, InUse
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.changes.tree import absolute
 from app.core.events import Monitor, Notice
 from app.core.i18n import _

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from app.changes import disk, stored
+from app.changes import disk, state_folder
 from app.changes.errors import AlreadyRunning, explain
 from app.changes.lock import locked
-from app.changes.stored import KEPT, POINTS, WORK
+from app.changes.state_folder import KEPT, POINTS, WORK
 from app.changes.tree import absolute, ancestors, checked, parent
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -73,7 +73,7 @@ def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None
     for folder in folders:
         (root / folder).mkdir(exist_ok=True)
     disk.flush_folders([root, *(root / folder for folder in folders)])
-    content = stored.encode({"leaving": journal.leaving, "arriving": journal.arriving})
+    content = state_folder.encode({"leaving": journal.leaving, "arriving": journal.arriving})
     disk.write_atomically(root / _LEAVING, content, root / WORK / "journal")
 
     _move_all(root, journal.leaving, monitor)
@@ -139,7 +139,7 @@ def _settle(root: Path) -> None:
 
 def _revert(root: Path) -> None:
     if disk.exists(root / _ARRIVING):
-        moves = stored.read(root / _ARRIVING, _parse).arriving
+        moves = state_folder.read(root / _ARRIVING, _parse).arriving
         for source, target in reversed(moves):
             if not disk.exists(root / source) and disk.exists(absolute(root, target)):
                 (root / source).parent.mkdir(parents=True, exist_ok=True)
@@ -147,7 +147,7 @@ def _revert(root: Path) -> None:
         _flush(root, moves)
         _rename_journal(root, _ARRIVING, _LEAVING)
     if disk.exists(root / _LEAVING):
-        moves, kept = stored.read(root / _LEAVING, _parse).leaving, new_kept_folder(root)
+        moves, kept = state_folder.read(root / _LEAVING, _parse).leaving, new_kept_folder(root)
         for source, target in reversed(moves):
             if disk.exists(root / target):
                 _put_back(root / target, absolute(root, source), root / kept / source)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.changes.tree import absolute, join
 from app.core.i18n import _
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from app.changes.pe import NotPe, read_exports, read_imports
 from app.core.errors import SageUpError
 from app.core.i18n import _, ngettext
 from app.core.machine import Layout
+from app.core.pe import NotPe, read_exports, read_imports
 
 _TORCH_DLL = re.compile(r"(c10|torch)(_(cpu|cuda|python|hip|xpu))?\.dll")
 _PYTHON_DLL = re.compile(r"python3(\d+t?)\.dll")

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from app.changes import holders, journal, points, switch
+from app.changes import holders, journal, restore_points, switch
 from app.changes.errors import DamagedState
-from app.changes.installed import Installed
-from app.changes.points import Fingerprint, Footprint, Inventory, RestorePoint
+from app.changes.ownership import FileOwners
+from app.changes.restore_points import Fingerprint, Footprint, Inventory, RestorePoint
 from app.changes.sites import live_tree, mirror_tree
-from app.changes.stored import KEPT, WORK
+from app.changes.state_folder import KEPT, WORK
 from app.changes.tree import BYTECODE_FOLDER, UP, Tree, ancestors, join, parent
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -50,13 +50,13 @@ def restore(
     root: Path, point: RestorePoint, monitor: Monitor, parts: Collection[Part] | None = None, *, force: bool = False
 ) -> Restored:
     """Call inside `journal.exclusive`. With `parts`, the point's other changes stay."""
-    inventory, folder = points.read_inventory(root, point.id), points.folder_of(point.id)
+    inventory, folder = restore_points.read_inventory(root, point.id), restore_points.folder_of(point.id)
     if len(inventory.footprints) != len(point.changes):
         raise DamagedState(root / folder)
     stays = [parts is not None and change.part not in parts for change in point.changes]
     staying = [one for one, stay in zip(inventory.footprints, stays, strict=True) if stay]
     leaving = [one for one, stay in zip(inventory.footprints, stays, strict=True) if not stay]
-    live, store = live_tree(root, inventory.site), mirror_tree(root / folder / points.OLD_FILES, inventory.site)
+    live, store = live_tree(root, inventory.site), mirror_tree(root / folder / restore_points.OLD_FILES, inventory.site)
     _require_outside_folders(live, inventory)
     lost = tuple(file for file in inventory.saved if store.find(file) is None)
     if lost and not force:
@@ -79,8 +79,8 @@ def restore(
         size = sum(store.path(file).lstat().st_size for file in saved)
         made = _still_made(live, inventory, staying, arrivals)
         rest = replace(inventory, footprints=tuple(staying), made_folders=made, saved=saved)
-        points.write_point(work / "rest", replace(point, changes=changes, size=size), rest)
-        for name in (points.SUMMARY, points.INVENTORY):
+        restore_points.write_point(work / "rest", replace(point, changes=changes, size=size), rest)
+        for name in (restore_points.SUMMARY, restore_points.INVENTORY):
             out.append((f"{folder}/{name}", f"{WORK}/point/{name}"))
             back.append((f"{WORK}/rest/{name}", f"{folder}/{name}"))
     else:
@@ -89,7 +89,7 @@ def restore(
     for number, (source, target) in enumerate(arrivals.moves):
         if source is None:
             (work / str(number)).mkdir()
-        back.append((f"{folder}/{points.OLD_FILES}/{source}" if source else f"{WORK}/{number}", target))
+        back.append((f"{folder}/{restore_points.OLD_FILES}/{source}" if source else f"{WORK}/{number}", target))
     kept_in = journal.new_kept_folder(root) if kept else None
     if kept_in:
         (root / KEPT).mkdir(exist_ok=True)
@@ -113,7 +113,7 @@ def _require_outside_folders(live: Tree, inventory: Inventory) -> None:
 
 def _departures(live: Tree, inventory: Inventory, leaving: list[Footprint], staying: list[Footprint]) -> set[str]:
     files = {path for one in leaving for path in live.find_all(one.added) if not live.is_folder(path)}
-    installed, packages = Installed(live, inventory.site), {one.package for one in leaving}
+    installed, packages = FileOwners(live, inventory.site), {one.package for one in leaving}
     others = live.find_all(path for one in staying for path in one.added)
     known = {*inventory.neighbours} | ancestors(files | others)
     newcomers = [one for one in installed.distributions if one.info not in known]
@@ -180,7 +180,7 @@ def _still_made(
 
 def _state_files(root: Path, live: Tree) -> list[journal.Move]:
     """Files such as the router's profile leave with the last restore point."""
-    if len(points.point_ids(root)) > 1:
+    if len(restore_points.point_ids(root)) > 1:
         return []
     names = [name for name, is_folder in live.listing(STATE_FOLDER).items() if not is_folder]
     return [(f"{STATE_FOLDER}/{name}", f"{WORK}/state/{name}") for name in names]
@@ -189,5 +189,7 @@ def _state_files(root: Path, live: Tree) -> list[journal.Move]:
 def forget(root: Path, point_id: int, monitor: Monitor) -> None:
     """Deletes this point and all older ones, whose undo depends on it. Call inside `journal.exclusive`."""
     journal.fresh_work_folder(root)
-    old = [(points.folder_of(one), f"{WORK}/{one}") for one in points.point_ids(root) if one <= point_id]
+    old = [
+        (restore_points.folder_of(one), f"{WORK}/{one}") for one in restore_points.point_ids(root) if one <= point_id
+    ]
     journal.run(root, journal.Journal(old, []), monitor)

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.changes.tree import Tree, ancestors, relative
 from app.core.errors import SageUpError
 from app.core.i18n import _

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from app.changes import disk
-from app.changes.points import Fingerprint
+from app.changes.restore_points import Fingerprint
 from app.changes.tree import parent
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from app.changes import disk, holders, journal, points, switch
+from app.changes import disk, holders, journal, restore_points, switch
 from app.changes.errors import file_vanished
 from app.changes.headers import header_files
-from app.changes.installed import Installed
-from app.changes.points import Change, Footprint, Inventory, RestorePoint
+from app.changes.ownership import FileOwners
+from app.changes.restore_points import Change, Footprint, Inventory, RestorePoint
 from app.changes.sites import ignores_case, inside, live_tree, mirror_tree, site_of
 from app.changes.staging import NewFile, Staging
-from app.changes.stored import POINTS, WORK
+from app.changes.state_folder import POINTS, WORK
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
-from app.changes.wheels import Wheel
+from app.changes.wheels import WheelFile
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -46,9 +46,9 @@ class Transaction:
     def __init__(self, root: Path, layout: Layout, monitor: Monitor, wait: bool) -> None:
         self._root, self._layout, self._monitor, self._wait = root, layout, monitor, wait
         self._site = site_of(layout)
-        ids = points.point_ids(root)
+        ids = restore_points.point_ids(root)
         if ids:
-            points.read_point(root, ids[-1])  # refuses to build on a newer version's history
+            restore_points.read_point(root, ids[-1])  # refuses to build on a newer version's history
         self._id = max(ids, default=0) + 1
         journal.fresh_work_folder(root)
         self._staging = Staging(root / _NEW, live_tree(root, self._site).key, monitor)
@@ -56,7 +56,7 @@ class Transaction:
 
     def install_wheel(self, change: Change, path: Path) -> dict[Path, Path]:
         """Replaces any version of that package. Returns each file's future path with its staged one."""
-        wheel = Wheel(path, ignore_case=ignores_case(self._site))
+        wheel = WheelFile(path, ignore_case=ignores_case(self._site))
         if any(entry.package == wheel.name and entry.added for entry in self._entries):
             raise SageUpError(_("Two files were given for {name}.").format(name=wheel.name), _("Choose one of them."))
         added = self._stage(change, wheel.new_files(self._site, self._layout.python))
@@ -89,7 +89,7 @@ class Transaction:
         root, site = self._root, self._site
         holders.require_free(root, site, self._monitor, wait=self._wait)
         live, staged = live_tree(root, site), mirror_tree(root / _NEW, site)
-        installed = Installed(live, site)
+        installed = FileOwners(live, site)
         footprints = tuple(self._footprint(entry, live, installed) for entry in self._entries)
         gone = switch.departures(
             live, {file for one in footprints for file in one.removed}, lambda folder: not live.is_fixed(folder)
@@ -111,14 +111,14 @@ class Transaction:
         )
         made = _made_folders(live, staged, arrivals, gone, footprints)
         neighbours = tuple(one.info for one in installed.distributions)
-        points.write_point(root / _POINT, point, Inventory(site, footprints, made, saved, neighbours))
+        restore_points.write_point(root / _POINT, point, Inventory(site, footprints, made, saved, neighbours))
         self._staging.flush()
         (root / POINTS).mkdir(exist_ok=True)
         moves = journal.Journal(
-            [(path, f"{_POINT}/{points.OLD_FILES}/{path}") for path in sorted(gone)],
+            [(path, f"{_POINT}/{restore_points.OLD_FILES}/{path}") for path in sorted(gone)],
             [
                 *((f"{_NEW}/{source}", target) for source, target in arrivals.moves),
-                (_POINT, points.folder_of(self._id)),
+                (_POINT, restore_points.folder_of(self._id)),
             ],
         )
         with holders.naming_holders(root, site):
@@ -137,7 +137,7 @@ class Transaction:
             raise SageUpError(_("{file} is not one of this ComfyUI's files.").format(file=path))
         return target
 
-    def _footprint(self, entry: _Entry, live: Tree, installed: Installed) -> Footprint:
+    def _footprint(self, entry: _Entry, live: Tree, installed: FileOwners) -> Footprint:
         removed = {path for path in live.find_all(entry.added) if not live.is_folder(path)}
         for path in live.find_all(entry.removed_paths):
             removed.update(found for found, _is_folder in live.walk(path))
@@ -157,7 +157,7 @@ class Transaction:
                     raise file_vanished(target)
 
 
-def _with_old_version(entry: _Entry, installed: Installed) -> Change:
+def _with_old_version(entry: _Entry, installed: FileOwners) -> Change:
     present = installed.named(entry.package) if entry.package and not entry.change.replaces else []
     return replace(entry.change, replaces=present[-1].version) if present else entry.change
 

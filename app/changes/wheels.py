@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from app.changes.archive import Archive, is_safe_name
 from app.changes.errors import BadFile
-from app.changes.points import Fingerprint, Site
+from app.changes.restore_points import Fingerprint, Site
 from app.changes.staging import NewFile
 from app.changes.tree import BYTECODE_FOLDER, UP, join
 from app.core.i18n import _
@@ -26,7 +26,7 @@ _ALGORITHMS = ("sha256", "sha384", "sha512")
 _MAX_SCRIPT_BYTES = 2**20
 
 
-class Wheel:
+class WheelFile:
     """Checks all that can be checked without unpacking; each file's hash is checked as it is written."""
 
     def __init__(self, path: Path, *, ignore_case: bool = True) -> None:

@@ -22,7 +22,7 @@ from typing import Any
 import click
 
 from app.cli.terminal import Terminal
-from app.core.plain import to_plain
+from app.core.json_data import to_json_data
 
 __all__ = ["Result", "Terminal", "folder_argument", "job_command", "offline_option", "table", "yes_option"]
 
@@ -59,7 +59,7 @@ def job_command(function: Callable[..., Result]) -> click.Command:
 
 def as_json_text(data: object) -> str:
     """ASCII only, so that it survives any console's code page."""
-    return json.dumps(to_plain(data), indent=2)
+    return json.dumps(to_json_data(data), indent=2)
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:

@@ -4,7 +4,7 @@ from app.cli.output import table
 from app.core.i18n import _
 from app.core.report import Report
 from app.core.units import format_milliseconds
-from app.jobs.summary import describe_gain, describe_verdict, summarise
+from app.verify.summary import describe_gain, describe_verdict, summarise
 
 
 def describe_report(report: Report) -> str:

@@ -10,7 +10,7 @@ from app.core.i18n import _
 from app.core.resources import resource_path
 
 
-class Kind(StrEnum):
+class CauseKind(StrEnum):
     FAULT = "fault"
     NOT_SAGE = "not-sage"
     CONSEQUENCE = "consequence"
@@ -18,7 +18,7 @@ class Kind(StrEnum):
 
     @property
     def is_fault(self) -> bool:
-        return self in (Kind.FAULT, Kind.NOT_SAGE)
+        return self in (CauseKind.FAULT, CauseKind.NOT_SAGE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cause:
     title: str
     meaning: str
     advice: str
-    kind: Kind = Kind.FAULT
+    kind: CauseKind = CauseKind.FAULT
     link: str | None = None
     command: str | None = None
     by_hand: bool = False
@@ -42,7 +42,7 @@ class Cause:
 @dataclass(frozen=True)
 class Finding:
     id: str
-    kind: Kind
+    kind: CauseKind
     title: str
     meaning: str
     advice: str
@@ -57,14 +57,16 @@ class Finding:
 
     @property
     def is_by_hand(self) -> bool:
-        return self.kind is Kind.NOT_SAGE or causes()[self.id].by_hand
+        return self.kind is CauseKind.NOT_SAGE or causes()[self.id].by_hand
 
 
 @cache
 def causes() -> Mapping[str, Cause]:
     rows = tomllib.loads(resource_path("doctor", "causes.toml").read_text("utf-8"))["causes"]
     return {
-        name: Cause(**row | {"kind": Kind(row.get("kind", Kind.FAULT)), "yields_to": tuple(row.get("yields_to", ()))})
+        name: Cause(
+            **row | {"kind": CauseKind(row.get("kind", CauseKind.FAULT)), "yields_to": tuple(row.get("yields_to", ()))}
+        )
         for name, row in rows.items()
     }
 
@@ -83,6 +85,11 @@ def root_first(*sources: Iterable[Finding]) -> tuple[Finding, ...]:
     first: dict[str, tuple[tuple[int, ...], Finding]] = {}
     for number, findings in enumerate(sources):
         for each in findings:
-            rank = each.kind is Kind.HARMLESS, each.kind is Kind.CONSEQUENCE, number, not causes()[each.id].basic
+            rank = (
+                each.kind is CauseKind.HARMLESS,
+                each.kind is CauseKind.CONSEQUENCE,
+                number,
+                not causes()[each.id].basic,
+            )
             first.setdefault(each.id, (rank, each))
     return tuple(each for _rank, each in sorted(first.values(), key=lambda ranked: ranked[0]))

@@ -16,7 +16,7 @@ from app.doctor.launchers import FLASH_FLAG, SAGE_FLAG, Launcher, find_launchers
 from app.doctor.nodes import lacking_names
 from app.doctor.surroundings import OldRuntime
 from app.doctor.versions import version_faults
-from app.resolver.builds import dotted, pair
+from app.resolver.builds import dotted, major_minor
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
 from app.resolver.target import TURING, Target
@@ -86,7 +86,7 @@ def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:
     yield from _packages(found)
     yield from _launchers(found)
     yield from _surroundings(found)
-    too_old = pair(found.machine.packages.get(SAGE, "2")) < (2, 0)
+    too_old = major_minor(found.machine.packages.get(SAGE, "2")) < (2, 0)
     for lacking in lacking_names(found.layout, monitor):
         evidence = _("{file}, line {line}, uses {name}, which the installed SageAttention lacks.").format(
             **vars(lacking)
@@ -162,5 +162,5 @@ def _built_for_another_python(machine: Machine, layout: Layout, names: list[str]
     for name in names:
         if package := re.fullmatch(r"(triton_windows|sageattention)-.*\.dist-info", name):
             tag = re.search(r"Tag: cp3(\d+)-cp3", read_text(layout.site_packages / name / "WHEEL"))
-            if tag and (3, int(tag[1])) != pair(machine.python):
+            if tag and (3, int(tag[1])) != major_minor(machine.python):
                 yield package[1].replace("_", "-"), f"3.{tag[1]}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from app.core.machine import Gpu, Machine
 from app.doctor import banner as banners
 from app.doctor.banner import Banner, read_banner
-from app.doctor.causes import Finding, Kind, causes, finding, root_first
+from app.doctor.causes import CauseKind, Finding, causes, finding, root_first
 from app.doctor.decoding import Line
 from app.doctor.log import Log
 from app.doctor.runs import last_run
@@ -102,7 +102,7 @@ def _blaming_the_card(sighting: Sighting) -> Sighting:
 def _urgency(sighting: Sighting, log: Log) -> tuple[int, int, int]:
     """What stopped the last job comes before older errors, and those before a complaint at start-up."""
     assert sighting.sign.cause
-    if sighting.log is not log or causes()[sighting.sign.cause].kind is Kind.HARMLESS:
+    if sighting.log is not log or causes()[sighting.sign.cause].kind is CauseKind.HARMLESS:
         return 0, 0, sighting.position
     fatal = any(abs(sighting.position - at) <= 1 for at in log.failures)
     in_a_job = log.job_of(sighting.position)

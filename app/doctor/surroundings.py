@@ -14,7 +14,7 @@ from pathlib import Path
 
 from app.core.machine import Layout
 from app.detect.files import child, is_dir, names_in, read_bytes
-from app.resolver.builds import Pair, pair
+from app.resolver.builds import MajorMinor, major_minor
 
 GOOD_RUNTIME = (14, 42)
 _RUNTIME_FILES = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
@@ -27,17 +27,17 @@ _HELPER = re.compile(r"(cuda_utils|__triton_launcher)(?:\.cp(3\d+)t?-\w+)?\.pyd"
 @dataclass(frozen=True)
 class OldRuntime:
     path: Path
-    version: Pair
+    version: MajorMinor
     replacement: Path | None
     """Windows' own copy, if that is new enough."""
 
 
-def misleading_settings(settings: Mapping[str, str], card_needs: Pair) -> dict[str, str]:
+def misleading_settings(settings: Mapping[str, str], card_needs: MajorMinor) -> dict[str, str]:
     """Triton takes CC unchecked, and prefers any CUDA toolkit that is named to the one that it brings along."""
 
     def stale_toolkit(folder: str) -> bool:
         version = re.search(r"(?:\bv|cuda-)(\d+\.\d+)", folder, re.IGNORECASE)
-        return not is_dir(Path(folder)) or bool(version and pair(version[1]) < max(_OLDEST_TOOLKIT, card_needs))
+        return not is_dir(Path(folder)) or bool(version and major_minor(version[1]) < max(_OLDEST_TOOLKIT, card_needs))
 
     tests = {"CC": lambda program: not shutil.which(program), "CUDA_PATH": stale_toolkit, "CUDA_HOME": stale_toolkit}
     return {
@@ -90,7 +90,7 @@ def cached_helpers(settings: Mapping[str, str]) -> dict[Path, list[Path]]:
 
 def is_stale(helper: Path, python: str) -> bool:
     """Whether this Python would pick it up and fail. One whose name says that it is another's is never picked."""
-    ours, named = "{}{}".format(*pair(python)), _HELPER.fullmatch(helper.name)
+    ours, named = "{}{}".format(*major_minor(python)), _HELPER.fullmatch(helper.name)
     if named is None or named[2] not in (None, ours):
         return False
     content = read_bytes(helper)
@@ -104,7 +104,7 @@ def user_name() -> str:
     return ""
 
 
-def _file_version(path: Path) -> Pair | None:
+def _file_version(path: Path) -> MajorMinor | None:
     content = read_bytes(path)
     start = content.find(_VERSION_RESOURCE)
     if start < 0 or start + 12 > len(content):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from app.core.machine import Machine
-from app.resolver.builds import Torch, pair, version_or_none
+from app.resolver.builds import Torch, major_minor, version_or_none
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import TURING, Target
 
@@ -36,13 +36,20 @@ def version_faults(machine: Machine, target: Target) -> Iterator[tuple[str, str]
 
 def _strangers(machine: Machine, target: Target, torch: Torch) -> Iterator[str]:
     """Unequal numbers prove nothing, as one torchaudio serves several torch versions. Only the known sets do."""
-    sets = [each for each in target.index.rules.torch_releases if pair(each.torch) == torch.minor and each.vetted]
-    fitting = {"torchvision": {pair(each.vision) for each in sets}, "torchaudio": {pair(each.audio) for each in sets}}
+    sets = [
+        each for each in target.index.rules.torch_releases if major_minor(each.torch) == torch.minor and each.vetted
+    ]
+    fitting = {
+        "torchvision": {major_minor(each.vision) for each in sets},
+        "torchaudio": {major_minor(each.audio) for each in sets},
+    }
     for name, minors in fitting.items():
         version = machine.packages.get(name, "")
         build = Torch.parse(version) if "+" in version else None
         other_cuda = build and build.cuda and torch.cuda and build.cuda[0] != torch.cuda[0]
-        if other_cuda or (version and minors and pair(version) not in minors and not torch.version.is_prerelease):
+        if other_cuda or (
+            version and minors and major_minor(version) not in minors and not torch.version.is_prerelease
+        ):
             yield name
 
 
@@ -52,9 +59,9 @@ def _triton_faults(machine: Machine, target: Target) -> Iterator[tuple[str, str]
     if not (version and target.python.on_windows and target.triton_minor and target.fault_of(TRITON, version)):
         return
     card = target.index.rules.card(target.card)
-    if not card.oldest_triton <= pair(version) <= card.newest_triton:
+    if not card.oldest_triton <= major_minor(version) <= card.newest_triton:
         yield "triton-gpu-mismatch", name
-    elif pair(version) != target.triton_minor:
+    elif major_minor(version) != target.triton_minor:
         yield "triton-torch-mismatch", name
 
 

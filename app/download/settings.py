@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.core.plain import from_plain
+from app.core.json_data import from_json_data
 from app.core.resources import config_dir
 
 FORMAT = 1
@@ -51,7 +51,7 @@ def _check_address(address: str) -> None:
 
 def load_settings() -> NetworkSettings:
     try:
-        return from_plain(NetworkSettings, _read())  # type: ignore[no-any-return]
+        return from_json_data(NetworkSettings, _read())  # type: ignore[no-any-return]
     except (ValueError, TypeError, RecursionError) as error:
         # Going on without a proxy that the user had asked for would be worse than stopping.
         raise SageUpError(

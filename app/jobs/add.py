@@ -6,10 +6,12 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from app.changes.installed import Installed
-from app.changes.points import RestorePoint
+from app.apply.steps import apply_steps
+from app.changes.ownership import FileOwners
+from app.changes.recovery import recover
+from app.changes.restore_points import RestorePoint
 from app.changes.sites import ignores_case, live_tree, site_of
-from app.changes.wheels import Wheel
+from app.changes.wheels import WheelFile
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -18,11 +20,8 @@ from app.core.plan import Action, Artifact, Origin, Part, Step
 from app.detect.environment import Interpreter, read_interpreter
 from app.detect.layout import locate
 from app.download.fetch import fetch
-from app.jobs.apply import apply_steps
-from app.jobs.recover import recover
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
-from app.resolver.wheels import Python
-from app.resolver.wheels import Wheel as WheelName
+from app.resolver.wheels import PublishedWheel, Python
 
 _SAME_FOLDER = {
     Part.TRITON: ("triton", "triton-windows"),
@@ -43,11 +42,11 @@ def plan_add(folder: Path, files: Sequence[Path]) -> Addition:
     layout = locate(folder)
     recover(layout)
     site, interpreter = site_of(layout), read_interpreter(layout)
-    installed = Installed(live_tree(layout.root, site), site)
+    installed = FileOwners(live_tree(layout.root, site), site)
     steps: list[Step] = []
     for file in dict.fromkeys(file.absolute() for file in files):
         artifact = Artifact(file.name, Origin.LOCAL, str(file))
-        wheel = Wheel(fetch(artifact, Monitor()), ignore_case=ignores_case(site))
+        wheel = WheelFile(fetch(artifact, Monitor()), ignore_case=ignores_case(site))
         _require_fit(wheel, interpreter)
         steps += _steps(wheel, artifact, installed)
     return Addition(layout, tuple(steps))
@@ -57,7 +56,7 @@ def add(addition: Addition, monitor: Monitor, *, wait: bool = False) -> RestoreP
     return apply_steps(addition.steps, addition.layout, monitor, wait=wait)
 
 
-def _steps(wheel: Wheel, artifact: Artifact, installed: Installed) -> Iterator[Step]:
+def _steps(wheel: WheelFile, artifact: Artifact, installed: FileOwners) -> Iterator[Step]:
     part = next((part for part, names in _SAME_FOLDER.items() if wheel.name in names), Part.EXTRAS)
     for rival in _SAME_FOLDER.get(part, ()):
         if rival != wheel.name and (found := installed.named(rival)):
@@ -80,7 +79,7 @@ def _steps(wheel: Wheel, artifact: Artifact, installed: Installed) -> Iterator[S
     yield Step(Action.INSTALL_WHEEL, part, wheel.name, wheel.version, summary, reason, 0, artifact, old, vetted=False)
 
 
-def _require_fit(wheel: Wheel, interpreter: Interpreter) -> None:
+def _require_fit(wheel: WheelFile, interpreter: Interpreter) -> None:
     major, minor = map(int, interpreter.version.split(".")[:2])
     try:
         wanted = SpecifierSet(wheel.requires_python)
@@ -91,7 +90,7 @@ def _require_fit(wheel: Wheel, interpreter: Interpreter) -> None:
         [interpreter.version] if interpreter.version.count(".") > 1 else [f"{major}.{minor}.{n}" for n in range(30)]
     )
     python = Python((major, minor), interpreter.platform, interpreter.free_threaded)
-    named = WheelName.parse(wheel.archive.path.name)
+    named = PublishedWheel.parse(wheel.archive.path.name)
     if not (named and named.runs_on(python) and any(wanted.contains(one, prereleases=True) for one in versions)):
         raise SageUpError(
             _("{file} was not made for this ComfyUI, which has Python {version} on {platform}.").format(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import py7zr
 
+from app.catalog.index import bundled, curated_index, remembered_listings
 from app.changes.errors import explain
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
@@ -19,7 +20,6 @@ from app.core.plan import Artifact, Origin, Part, Plan, Step
 from app.core.resources import cache_dir
 from app.download.cache import sha256_of
 from app.download.fetch import fetch
-from app.jobs.known import bundled, curated_index, remembered_listings
 from app.resolver import TorchWish, Wishes
 from app.resolver.index import Listings
 from app.resolver.resolve import resolve

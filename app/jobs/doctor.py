@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from app.changes.stored import POINTS
+from app.catalog.index import curated_rules
+from app.changes.outside_updates import describe_updates
+from app.changes.state_folder import POINTS
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
 from app.core.machine import Gpu, Layout, Machine
 from app.core.report import Check
 from app.detect.files import is_dir, names_in
-from app.doctor.causes import Finding, Kind, root_first
+from app.doctor.causes import CauseKind, Finding, root_first
 from app.doctor.decoding import Line, read_lines
 from app.doctor.folder import examine, survey
 from app.doctor.reading import Reading, UnknownError, read_log
 from app.jobs.inspect import load_machine
-from app.jobs.known import curated_rules
-from app.jobs.moved import what_moved
 from app.jobs.undo import history
 
 LogSource = Path | bytes | BinaryIO
@@ -41,7 +41,7 @@ class Diagnosis:
 
     @property
     def problems(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.causes if each.kind is not Kind.HARMLESS)
+        return tuple(each for each in self.causes if each.kind is not CauseKind.HARMLESS)
 
     @property
     def headline(self) -> str:
@@ -79,7 +79,7 @@ def diagnose_folder(
         reading.unknown if reading else (),
         machine,
         str(log) if reading and isinstance(log, Path) else None,
-        notes=what_moved(machine, history(found.layout)),
+        notes=describe_updates(machine, history(found.layout)),
     )
 
 

@@ -8,6 +8,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.catalog.index import curated_rules
+from app.catalog.listings import reach_publishers
+from app.catalog.publishers import Addresses, ListingFailed
 from app.changes.errors import explain
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
@@ -18,10 +21,7 @@ from app.core.units import format_bytes
 from app.detect.gpus import read_gpus
 from app.detect.layout import layout_at, locate
 from app.download.fetch import fetch
-from app.jobs.known import curated_rules
-from app.jobs.listings import reach_publishers
-from app.jobs.publishers import Addresses, ListingFailed
-from app.jobs.unpack import unpack
+from app.download.seven_zip import unpack
 from app.resolver.portable import portable_for
 from app.resolver.published import release_assets
 

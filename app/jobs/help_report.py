@@ -7,8 +7,8 @@ from app.core.machine import Machine
 from app.core.report import Check, Report
 from app.doctor.causes import causes
 from app.doctor.privacy import anonymous
-from app.jobs import results
 from app.jobs.doctor import Diagnosis
+from app.verify import results
 
 _PACKAGES = ("torch", "triton", "sage", "spas", "flash", "xformers", "nunchaku", "comfy-kitchen")
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from app.catalog.index import bundled, curated_rules
+from app.changes.recovery import recover
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -12,8 +14,6 @@ from app.core.machine import Layout, Machine
 from app.detect.layout import locate
 from app.detect.machine import read_machine
 from app.detect.machine_file import describe_machine, read_machine_file
-from app.jobs.known import bundled, curated_rules
-from app.jobs.recover import recover
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.builds import Torch
 from app.resolver.drift import Drift, find_drift

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.changes.holders import require_free
-from app.changes.points import RestorePoint
+from app.changes.recovery import recover
+from app.changes.restore_points import RestorePoint
 from app.changes.sites import site_of
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice, Stage
@@ -14,13 +15,12 @@ from app.core.machine import Layout, Machine
 from app.core.plan import Outcome, Part, Plan
 from app.core.report import Report, Verdict
 from app.detect.layout import locate
-from app.jobs import results
 from app.jobs.inspect import load_machine
 from app.jobs.plan import make_plan
-from app.jobs.recover import recover
-from app.jobs.summary import Summary, name_parts, summarise
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver import Wishes
+from app.verify import results
+from app.verify.summary import Summary, name_parts, summarise
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstallResult:
     plan: Plan
     point: RestorePoint | None
     """None if the folder is as it was."""
@@ -98,7 +98,7 @@ def propose(
     layout, wishes = locate(folder), wishes or Wishes()
     machine = load_machine(layout.root, machine_file)
     if online and (wishes.parts is None or wishes.parts - {Part.KERNELS, Part.NODE}):
-        from app.jobs.listings import listings_could_help, refresh_listings
+        from app.catalog.listings import listings_could_help, refresh_listings
 
         if insist or listings_could_help(machine, wishes):
             refresh_listings(machine, wishes, online)
@@ -107,9 +107,9 @@ def propose(
 
 def install(
     proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
-) -> Installed:
+) -> InstallResult:
     """If it raises, even on Cancel during the test, the folder is as it was."""
-    from app.jobs.fallback import apply_with_fallbacks
+    from app.apply.fallback import apply_with_fallbacks
 
     layout = proposal.layout
     recover(layout)
@@ -119,7 +119,7 @@ def install(
         raise SageUpError(_("Your ComfyUI has changed since this plan was made."), _("Look at the new plan first."))
     applied = apply_with_fallbacks(proposal.plan, layout, monitor, offline=offline)
     if not prove:
-        return Installed(applied.plan, applied.point, None)
+        return InstallResult(applied.plan, applied.point, None)
     return prove_change(applied.plan, layout, applied.point, monitor)
 
 
@@ -132,7 +132,7 @@ def propose_from_bundle(folder: Path, bundle: Path, monitor: Monitor) -> Proposa
         return replace(proposal, plan=opened.plan_for(proposal.machine), wishes=opened.wishes)
 
 
-def install_from_bundle(proposal: Proposal, bundle: Path, monitor: Monitor) -> Installed:
+def install_from_bundle(proposal: Proposal, bundle: Path, monitor: Monitor) -> InstallResult:
     from app.jobs.bundle import opened_bundle
 
     def files(plan: Plan) -> list[tuple[str, str | None]]:
@@ -147,11 +147,11 @@ def install_from_bundle(proposal: Proposal, bundle: Path, monitor: Monitor) -> I
         return install(replace(proposal, plan=plan), monitor, offline=True)
 
 
-def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor: Monitor) -> Installed:
+def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor: Monitor) -> InstallResult:
     """Tests until nothing of this change fails. A change whose test is cut short is not left in place unproved."""
-    from app.jobs.apply import take_out
+    from app.apply.steps import take_out
 
-    installed = Installed(plan, point, None)
+    installed = InstallResult(plan, point, None)
     try:
         while True:
             report = check(layout.root, monitor)
@@ -162,7 +162,7 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
                 failed = installed.point.parts
             monitor.emit(Stage(_("Taking out what failed the test")))
             rest = take_out(layout, installed.point, failed, monitor)
-            installed = Installed(
+            installed = InstallResult(
                 plan,
                 rest,
                 None,
@@ -197,7 +197,7 @@ def _installed_state(machine: Machine) -> object:
 
 
 def _take_back(layout: Layout, point: RestorePoint, monitor: Monitor, cause: Exception) -> None:
-    from app.jobs.apply import take_out
+    from app.apply.steps import take_out
 
     monitor.emit(Stage(_("Putting everything back as it was")))
     try:

@@ -8,8 +8,8 @@ from typing import Any
 from app.changes.state import write_state_file
 from app.core.errors import SageUpError
 from app.core.i18n import N_, _
+from app.core.json_data import from_json_data
 from app.core.machine import Layout, Machine
-from app.core.plain import from_plain
 from app.detect.files import read_json
 from app.workflow.counts import Counts
 
@@ -62,7 +62,7 @@ def last_run(layout: Layout) -> LastRun | None:
     if stored.get("format") != FORMAT:
         return None
     try:
-        return LastRun(datetime.fromtimestamp(stored["time"]).astimezone(), from_plain(Counts, stored))
+        return LastRun(datetime.fromtimestamp(stored["time"]).astimezone(), from_json_data(Counts, stored))
     except (KeyError, TypeError, ValueError, OverflowError, OSError):
         return None
 

@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
+from app.catalog.index import current_index
 from app.changes.launchers import StaleLauncher
-from app.changes.points import RestorePoint
+from app.changes.outside_updates import describe_updates
+from app.changes.restore_points import RestorePoint
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.machine import Layout, Machine
 from app.core.plan import Outcome, Plan
-from app.jobs import results
 from app.jobs.inspect import Status, find_installs, load_machine, status_of
 from app.jobs.install import Proposal, propose
-from app.jobs.known import known_index
 from app.jobs.plan import choices
 from app.jobs.undo import find_root, find_stale_launchers, history
 from app.resolver import Wishes
 from app.resolver.choices import Choices
 from app.resolver.target import Target
+from app.verify import results
 
 
 class Situation(Enum):
@@ -95,10 +96,16 @@ def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
     )
 
 
+def untested_updates(overview: Overview) -> tuple[str, ...]:
+    """Describes updates of torch or Python. One is no longer news once all fits and has been tested as it is now."""
+    is_settled = overview.measurement is not None and not overview.status.drift
+    return () if is_settled else describe_updates(overview.machine, overview.history)
+
+
 def catch_up(folder: Path, monitor: Monitor) -> None:
     """Asks the publishers, but only about a PC that this app is too old to know: the window must open fast."""
     with suppress(SageUpError):
-        if Target.of(load_machine(folder), known_index()).torch_is_unknown:
+        if Target.of(load_machine(folder), current_index()).torch_is_unknown:
             propose(folder, online=monitor)
 
 

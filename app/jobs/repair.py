@@ -3,27 +3,27 @@
 from dataclasses import replace
 from pathlib import Path
 
+from app.catalog.index import bundled, curated_rules, current_index
 from app.core.events import Monitor
 from app.core.plan import Action
 from app.doctor.causes import root_first
 from app.doctor.folder import survey
 from app.doctor.remedies import repair_plan
 from app.jobs.doctor import Diagnosis, diagnose_folder
-from app.jobs.install import Installed, Proposal, install
-from app.jobs.known import bundled, curated_rules, known_index
+from app.jobs.install import InstallResult, Proposal, install
 from app.resolver import Wishes
 
 
 def propose_repair(diagnosis: Diagnosis, machine_file: Path | None = None) -> Proposal:
     """For the diagnosis of a folder. Needs no network."""
     found = survey(diagnosis.machine, curated_rules())
-    plan = repair_plan(found, [each.id for each in diagnosis.causes], known_index(), bundled())
+    plan = repair_plan(found, [each.id for each in diagnosis.causes], current_index(), bundled())
     return Proposal(found.layout, diagnosis.machine, plan, Wishes(), machine_file)
 
 
 def repair(
     proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
-) -> Installed:
+) -> InstallResult:
     """New packages are proved on the card, unless the test would meet a fault that only the new launcher avoids."""
     machine = proposal.machine
     new_packages = any(step.action is Action.INSTALL_WHEEL for step in proposal.plan.steps)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.changes import disk, holders, journal, points, restore
+from app.changes import disk, holders, journal, restore, restore_points
 from app.changes.launchers import StaleLauncher, stale_launchers
-from app.changes.points import Change, RestorePoint
+from app.changes.restore_points import Change, RestorePoint
 from app.changes.sites import site_of
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
@@ -30,7 +30,7 @@ def history(install: Layout | Path) -> list[RestorePoint]:
     """Newest first."""
     root = install.root if isinstance(install, Layout) else find_root(install)
     journal.recover(root)
-    return [points.read_point(root, point_id) for point_id in reversed(points.point_ids(root))]
+    return [restore_points.read_point(root, point_id) for point_id in reversed(restore_points.point_ids(root))]
 
 
 def find_root(folder: Path) -> Path:
@@ -57,10 +57,12 @@ def undo(folder: Path, monitor: Monitor, *, steps: int | None = 1, wait: bool = 
     kept: list[Path] = []
     try:
         with journal.exclusive(install) as root:
-            chosen = [points.read_point(root, point_id) for point_id in points.point_ids(root)[::-1][:steps]]
+            chosen = [
+                restore_points.read_point(root, point_id) for point_id in restore_points.point_ids(root)[::-1][:steps]
+            ]
             if not chosen:
                 return Undone(())
-            site = points.read_inventory(root, chosen[0].id).site
+            site = restore_points.read_inventory(root, chosen[0].id).site
             holders.require_free(root, site, monitor, wait=wait)
             monitor.emit(Stage(_("Putting the earlier files back")))
             for point in chosen:
@@ -82,10 +84,10 @@ def undo(folder: Path, monitor: Monitor, *, steps: int | None = 1, wait: bool = 
 def forget(folder: Path, point_id: int, monitor: Monitor) -> int:
     """Deletes this restore point and all older ones. What is installed stays. Returns the bytes freed."""
     with journal.exclusive(find_root(folder)) as root:
-        ids = points.point_ids(root)
+        ids = restore_points.point_ids(root)
         if point_id not in ids:
             raise SageUpError(_("There is no restore point {number}.").format(number=point_id))
-        freed = sum(points.read_point(root, one).size for one in ids if one <= point_id)
+        freed = sum(restore_points.read_point(root, one).size for one in ids if one <= point_id)
         restore.forget(root, point_id, monitor)
     return freed
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
-Pair = tuple[int, int]
+MajorMinor = tuple[int, int]
 
 _CUDA = re.compile(r"cu(?:da)?(?:(\d{1,2})\.(\d)(?!\d)|(\d{2})(\d)(?!\d))")
 _TORCH = re.compile(r"torch(?:(\d\.\d{1,2}(?:\.\d{1,2})?)(?!\d)|(\d)(\d{1,2})(\d)(?!\d))(andhigher)?")
@@ -20,21 +20,21 @@ def version_or_none(text: str | None) -> Version | None:
         return None
 
 
-def pair(text: str) -> Pair:
+def major_minor(text: str) -> MajorMinor:
     """The first two numbers of a dotted version."""
     numbers = [int(number) for number in re.findall(r"\d+", text)[:2]] + [0, 0]
     return numbers[0], numbers[1]
 
 
-def dotted(value: Pair) -> str:
+def dotted(value: MajorMinor) -> str:
     return f"{value[0]}.{value[1]}"
 
 
-def cuda_tag(cuda: Pair) -> str:
+def cuda_tag(cuda: MajorMinor) -> str:
     return f"cu{cuda[0]}{cuda[1]}"
 
 
-def _cuda_in(label: str) -> Pair | None:
+def _cuda_in(label: str) -> MajorMinor | None:
     match = _CUDA.search(label)
     return (int(match[1] or match[3]), int(match[2] or match[4])) if match else None
 
@@ -44,7 +44,7 @@ class Torch:
     version: Version
     """Without the build."""
     kind: Literal["cuda", "cpu", "other"]
-    cuda: Pair | None = None
+    cuda: MajorMinor | None = None
 
     @classmethod
     def parse(cls, text: str | None, *, windows: bool = True) -> "Torch | None":
@@ -59,7 +59,7 @@ class Torch:
         return cls(public, "cpu" if windows or label == "cpu" else "cuda")
 
     @property
-    def minor(self) -> Pair:
+    def minor(self) -> MajorMinor:
         return self.version.major, self.version.minor
 
 
@@ -67,7 +67,7 @@ class Torch:
 class Build:
     """What a wheel's local version says, as in cu130torch2.10.0andhigher.post6."""
 
-    cuda: Pair | None = None
+    cuda: MajorMinor | None = None
     torch: Version | None = None
     and_higher: bool = False
     other_gpu: bool = False

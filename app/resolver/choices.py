@@ -8,7 +8,7 @@ from app.resolver import extras, torch_change, upstream
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import Target
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import PublishedWheel
 from app.resolver.wishes import Wishes
 
 
@@ -56,7 +56,7 @@ def list_choices(machine: Machine, index: Index, wishes: Wishes) -> Choices:
     )
 
 
-def _versions(wheels: list[Wheel]) -> tuple[VersionChoice, ...]:
+def _versions(wheels: list[PublishedWheel]) -> tuple[VersionChoice, ...]:
     choices: dict[str, VersionChoice] = {}
     for wheel in wheels:
         choices.setdefault(str(wheel.version), VersionChoice(str(wheel.version), wheel.vetted, wheel.size))

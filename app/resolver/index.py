@@ -8,17 +8,17 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from app.resolver.builds import Pair, dotted, pair
+from app.resolver.builds import MajorMinor, dotted, major_minor
 from app.resolver.rules import FORMAT, Rules, TorchRelease, check_format
-from app.resolver.wheels import Python, Wheel
+from app.resolver.wheels import PublishedWheel, Python
 
 
 @dataclass(frozen=True)
 class Listings:
     """What was read from the publishers."""
 
-    wheels: tuple[Wheel, ...] = ()
-    triton_for_torch: Mapping[Pair, Pair] = field(default_factory=dict)
+    wheels: tuple[PublishedWheel, ...] = ()
+    triton_for_torch: Mapping[MajorMinor, MajorMinor] = field(default_factory=dict)
     torch_releases: tuple[TorchRelease, ...] = ()
 
     def __or__(self, newer: "Listings") -> "Listings":
@@ -44,35 +44,35 @@ class Listings:
         try:
             check_format(data)
             releases = tuple(_release(*row) for row in data["torch_releases"])
-            pairs = {pair(torch): pair(triton) for torch, triton in data["triton_for_torch"].items()}
-            return cls(tuple(map(Wheel.from_row, data["wheels"])), pairs, releases)
+            pairs = {major_minor(torch): major_minor(triton) for torch, triton in data["triton_for_torch"].items()}
+            return cls(tuple(map(PublishedWheel.from_row, data["wheels"])), pairs, releases)
         except (AttributeError, KeyError, TypeError) as error:
             raise ValueError(error) from error
 
 
 def _release(torch: str, vision: str, audio: str, cuda: str, python: str) -> TorchRelease:
     torch, vision, audio = (Version(version).public for version in (torch, vision, audio))
-    return TorchRelease(torch, vision, audio, (pair(cuda),), str(SpecifierSet(python)), vetted=False)
+    return TorchRelease(torch, vision, audio, (major_minor(cuda),), str(SpecifierSet(python)), vetted=False)
 
 
 @dataclass(frozen=True)
 class Index:
     rules: Rules
-    wheels: tuple[Wheel, ...] = ()
+    wheels: tuple[PublishedWheel, ...] = ()
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Wheel]]:
-        groups: dict[str, list[Wheel]] = {}
+    def _by_name(self) -> dict[str, list[PublishedWheel]]:
+        groups: dict[str, list[PublishedWheel]] = {}
         for wheel in self.wheels:
             if not any(rule.covers(wheel.name, wheel.version) for rule in self.rules.withdrawn):
                 groups.setdefault(wheel.name, []).append(wheel)
         return groups
 
     @cached_property
-    def _by_python(self) -> dict[tuple[str, Python, bool], list[Wheel]]:
+    def _by_python(self) -> dict[tuple[str, Python, bool], list[PublishedWheel]]:
         return {}
 
-    def offered(self, name: str, python: Python, *, any_publisher: bool = True) -> Sequence[Wheel]:
+    def offered(self, name: str, python: Python, *, any_publisher: bool = True) -> Sequence[PublishedWheel]:
         """The package's wheels for this Python that are not withdrawn."""
         key = name, python, any_publisher
         if key not in self._by_python:
@@ -98,6 +98,6 @@ class Index:
         )
         return Index(rules, tuple(wheels.values()))
 
-    def _same_publisher(self, wheel: Wheel) -> bool:
+    def _same_publisher(self, wheel: PublishedWheel) -> bool:
         package = self.rules.packages.get(wheel.name)
         return package is None or package.published(wheel.url)

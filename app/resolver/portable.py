@@ -2,7 +2,7 @@
 
 from app.core.i18n import _
 from app.core.machine import Gpu
-from app.resolver.builds import pair
+from app.resolver.builds import major_minor
 from app.resolver.rules import Rules
 from app.resolver.target import TURING
 
@@ -20,7 +20,7 @@ def portable_for(gpu: Gpu | None, driver: str | None, rules: Rules, *, arm: bool
 
     def lacking(cuda: tuple[int, int]) -> str | None:
         floor = rules.driver_floor(cuda, windows=True)
-        return floor if floor and driver and pair(driver) < pair(floor) else None
+        return floor if floor and driver and major_minor(driver) < major_minor(floor) else None
 
     card = gpu.compute_capability or TURING
     old = card < TURING or (lacking(_STANDARD_CUDA) and not lacking(_OLD_CUDA) and rules.card(card).cuda <= _OLD_CUDA)

@@ -12,8 +12,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from app.core.plan import Artifact, Origin
-from app.resolver.builds import Pair, pair
-from app.resolver.wheels import Wheel
+from app.resolver.builds import MajorMinor, major_minor
+from app.resolver.wheels import PublishedWheel
 
 
 def release_assets(releases: object) -> Iterator[Artifact]:
@@ -28,13 +28,13 @@ def release_assets(releases: object) -> Iterator[Artifact]:
                 yield Artifact(name, Origin.URL, url, _sha256("sha256:", asset.get("digest")), known_size)
 
 
-def release_wheels(releases: object) -> Iterator[Wheel]:
+def release_wheels(releases: object) -> Iterator[PublishedWheel]:
     for asset in release_assets(releases):
-        if wheel := Wheel.parse(asset.filename, url=asset.location, sha256=asset.sha256, size=asset.size):
+        if wheel := PublishedWheel.parse(asset.filename, url=asset.location, sha256=asset.sha256, size=asset.size):
             yield wheel
 
 
-def page_wheels(html: str, address: str) -> Iterator[Wheel]:
+def page_wheels(html: str, address: str) -> Iterator[PublishedWheel]:
     """From a project's page in a package index (PEP 503), less what was yanked."""
     links = _Links()
     with contextlib.suppress(AssertionError):  # how HTMLParser gives up on a broken declaration
@@ -42,7 +42,7 @@ def page_wheels(html: str, address: str) -> Iterator[Wheel]:
     for link in links.found:
         try:
             url, _hash, fragment = urljoin(address, link.get("href") or "").partition("#")
-            wheel = Wheel.parse(unquote(urlsplit(url).path.rpartition("/")[2]), url=url)
+            wheel = PublishedWheel.parse(unquote(urlsplit(url).path.rpartition("/")[2]), url=url)
             requires_python = str(SpecifierSet(link.get("data-requires-python") or ""))
         except (ValueError, InvalidSpecifier):
             continue
@@ -60,10 +60,10 @@ def requirement_on(name: str, metadata: str) -> SpecifierSet | None:
     return None
 
 
-def triton_of(metadata: str) -> Pair | None:
+def triton_of(metadata: str) -> MajorMinor | None:
     """Linux torch names its Triton. Windows torch does not, and goes with the same one."""
     pins = (each.version for each in requirement_on("triton", metadata) or () if each.operator in ("==", "~=", ">="))
-    return next(map(pair, pins), None)
+    return next(map(major_minor, pins), None)
 
 
 class _Links(HTMLParser):

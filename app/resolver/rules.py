@@ -10,7 +10,7 @@ from packaging.version import Version
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.plan import Artifact, Origin
-from app.resolver.builds import Build, Pair, pair
+from app.resolver.builds import Build, MajorMinor, major_minor
 
 FORMAT = 1
 TRITON = "triton-windows"
@@ -18,25 +18,25 @@ SAGE = "sageattention"
 
 
 @dataclass(frozen=True)
-class Card:
+class CardNeeds:
     """What one generation of cards asks for."""
 
-    cuda: Pair = (0, 0)
-    oldest_triton: Pair = (0, 0)
-    newest_triton: Pair = (99, 0)
+    cuda: MajorMinor = (0, 0)
+    oldest_triton: MajorMinor = (0, 0)
+    newest_triton: MajorMinor = (99, 0)
 
 
 @dataclass(frozen=True)
 class Package:
     label: str
     extra: bool = False
-    cards: frozenset[Pair] = frozenset()
+    cards: frozenset[MajorMinor] = frozenset()
     pypi: bool = False
     github: tuple[str, ...] = ()
     """The publisher's repository, then its former names."""
     only_these_publishers: bool = False
     built_for: Mapping[str, str] = field(default_factory=dict)
-    unnamed_cuda: Pair | None = None
+    unnamed_cuda: MajorMinor | None = None
     needs: tuple[str, ...] = ()
 
     def build_of(self, version: Version) -> Build:
@@ -53,13 +53,13 @@ class Withdrawal:
     package: str
     versions: str
     reason: str
-    cards: frozenset[Pair] = frozenset()
-    cuda_below: Pair | None = None
+    cards: frozenset[MajorMinor] = frozenset()
+    cuda_below: MajorMinor | None = None
 
     def covers(self, name: str, version: Version) -> bool:
         return name == self.package and re.fullmatch(self.versions, str(version)) is not None
 
-    def bites(self, card: Pair | None, build: Build) -> bool:
+    def bites(self, card: MajorMinor | None, build: Build) -> bool:
         """Whether the fault shows on this card."""
         return (not self.cards or card in self.cards) and (
             not self.cuda_below or (build.cuda or (0, 0)) < self.cuda_below
@@ -71,19 +71,19 @@ class TorchRelease:
     torch: str
     vision: str
     audio: str
-    cuda: tuple[Pair, ...]
+    cuda: tuple[MajorMinor, ...]
     python: str
     vetted: bool = True
 
 
 @dataclass(frozen=True)
 class Rules:
-    triton_for_torch: Mapping[Pair, Pair]
-    cards: Mapping[Pair, Card]
-    drops_old_cards: Pair
-    preferred_cuda: tuple[Pair, ...]
+    triton_for_torch: Mapping[MajorMinor, MajorMinor]
+    cards: Mapping[MajorMinor, CardNeeds]
+    drops_old_cards: MajorMinor
+    preferred_cuda: tuple[MajorMinor, ...]
     driver_floors: Mapping[int, Mapping[str, str]]
-    paired_drivers: Mapping[Pair, str]
+    paired_drivers: Mapping[MajorMinor, str]
     torch_index: str
     torch_size: int
     any_python: tuple[str, ...]
@@ -96,15 +96,15 @@ class Rules:
     portables: Mapping[str, Artifact]
     unpacker: Artifact
 
-    def card(self, capability: Pair | None) -> Card:
+    def card(self, capability: MajorMinor | None) -> CardNeeds:
         """A card newer than all that are listed asks for as much as the newest."""
         newest = max(self.cards)
-        return self.cards.get(min(capability or (0, 0), newest), Card())
+        return self.cards.get(min(capability or (0, 0), newest), CardNeeds())
 
     def label(self, name: str) -> str:
         return self.packages[name].label if name in self.packages else name
 
-    def driver_floor(self, cuda: Pair, *, windows: bool) -> str | None:
+    def driver_floor(self, cuda: MajorMinor, *, windows: bool) -> str | None:
         return self.driver_floors.get(min(cuda[0], max(self.driver_floors)), {}).get("windows" if windows else "linux")
 
 
@@ -117,18 +117,18 @@ def parse_rules(data: Mapping[str, Any]) -> Rules:
     check_format(data)
     torch, comfyui = data["torch"], data["comfyui"]
     return Rules(
-        triton_for_torch={pair(key): pair(value) for key, value in data["triton_for_torch"].items()},
-        cards={pair(key): Card(**_typed(card)) for key, card in data["cards"].items()},
-        drops_old_cards=pair(data["cuda"]["drops_old_cards"]),
-        preferred_cuda=tuple(map(pair, data["cuda"]["preferred"])),
+        triton_for_torch={major_minor(key): major_minor(value) for key, value in data["triton_for_torch"].items()},
+        cards={major_minor(key): CardNeeds(**_typed(card)) for key, card in data["cards"].items()},
+        drops_old_cards=major_minor(data["cuda"]["drops_old_cards"]),
+        preferred_cuda=tuple(map(major_minor, data["cuda"]["preferred"])),
         driver_floors={int(major): floors for major, floors in data["driver"]["floor"].items()},
-        paired_drivers={pair(key): driver for key, driver in data["driver"]["paired"].items()},
+        paired_drivers={major_minor(key): driver for key, driver in data["driver"]["paired"].items()},
         torch_index=torch["index"],
         torch_size=torch["usual_size"],
         any_python=tuple(torch["any_python"]),
         torch_needs=tuple(torch["needs"]),
         torch_releases=tuple(
-            TorchRelease(**row | {"cuda": tuple(map(pair, row["cuda"]))}) for row in torch["releases"]
+            TorchRelease(**row | {"cuda": tuple(map(major_minor, row["cuda"]))}) for row in torch["releases"]
         ),
         packages={name: Package(**_typed(package)) for name, package in data["packages"].items()},
         withdrawn=tuple(Withdrawal(**_typed(row)) for row in data["withdrawn"]),
@@ -142,9 +142,9 @@ def parse_rules(data: Mapping[str, Any]) -> Rules:
 def _typed(table: Mapping[str, Any]) -> dict[str, Any]:
     def convert(key: str, value: Any) -> Any:
         if key == "cards":
-            return frozenset(map(pair, value))
+            return frozenset(map(major_minor, value))
         if "cuda" in key or "triton" in key:
-            return pair(value)
+            return major_minor(value)
         return tuple(value) if isinstance(value, list) else value
 
     return {key: convert(key, value) for key, value in table.items()}

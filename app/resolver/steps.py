@@ -8,7 +8,7 @@ from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.plan import Action, Part, Step
 from app.resolver.builds import version_or_none
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import PublishedWheel
 
 _FALLBACKS = 2
 
@@ -18,11 +18,11 @@ def own_version(machine: Machine, name: str) -> str | None:
     return None if name in machine.inherited else machine.packages.get(name)
 
 
-def is_installed(machine: Machine, wheel: Wheel) -> bool:
+def is_installed(machine: Machine, wheel: PublishedWheel) -> bool:
     return version_or_none(machine.packages.get(wheel.name)) == wheel.version
 
 
-def install_step(machine: Machine, wheels: Sequence[Wheel], part: Part, label: str, reason: str) -> Step:
+def install_step(machine: Machine, wheels: Sequence[PublishedWheel], part: Part, label: str, reason: str) -> Step:
     """Installs the first wheel. The next few stand by."""
     wheel, old = wheels[0], own_version(machine, wheels[0].name)
     summary = _("Replace {name} with version {version}") if old else _("Install {name} {version}")
@@ -45,7 +45,7 @@ def remove_step(machine: Machine, name: str, part: Part, summary: str, reason: s
     return Step(Action.REMOVE_PACKAGE, part, name, None, summary, reason, 0, replaces=machine.packages[name])
 
 
-def picked(wheels: Sequence[Wheel], label: str, version: str) -> Wheel:
+def picked(wheels: Sequence[PublishedWheel], label: str, version: str) -> PublishedWheel:
     """The wheel of exactly this version, among those that fit."""
     wanted = version_or_none(version)
     for wheel in wheels:

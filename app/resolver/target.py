@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from app.core.i18n import _
 from app.core.machine import Machine
-from app.resolver.builds import Build, Pair, Torch, pair, version_or_none
+from app.resolver.builds import Build, MajorMinor, Torch, major_minor, version_or_none
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON
-from app.resolver.wheels import Python, Wheel
+from app.resolver.wheels import PublishedWheel, Python
 
 TURING = (7, 5)
 _OWN_KERNELS_TORCH = (2, 5)
@@ -22,13 +22,13 @@ class Target:
     index: Index
     python: Python
     torch: Torch | None
-    card: Pair | None
+    card: MajorMinor | None
     """The compute capability of the NVIDIA card that ComfyUI uses, if there is one."""
     driver: str | None = None
 
     @classmethod
     def of(cls, machine: Machine, index: Index) -> "Target":
-        python = Python(pair(machine.python), machine.platform, machine.free_threaded)
+        python = Python(major_minor(machine.python), machine.platform, machine.free_threaded)
         torch = Torch.parse(machine.packages.get("torch"), windows=python.on_windows)
         card = machine.gpu.compute_capability if machine.gpu and machine.gpu.vendor == "nvidia" else None
         return cls(index, python, torch, card, machine.driver)
@@ -58,7 +58,7 @@ class Target:
         if not (self.torch and self.torch.cuda and self.driver):
             return None
         floor = self.index.rules.driver_floor(self.torch.cuda, windows=self.python.on_windows)
-        return floor if floor and pair(self.driver) < pair(floor) else None
+        return floor if floor and major_minor(self.driver) < major_minor(floor) else None
 
     @property
     def suits_own_kernels(self) -> bool:
@@ -82,7 +82,7 @@ class Target:
         return self.torch is not None and self.torch.minor not in known and self.torch.minor > min(known)
 
     @cached_property
-    def triton_minor(self) -> Pair | None:
+    def triton_minor(self) -> MajorMinor | None:
         """For a torch newer than the rules, the newest Triton: plain kernels mostly survive such a mismatch."""
         if not (self.torch and self.card and self.card >= TURING):
             return None
@@ -94,7 +94,7 @@ class Target:
         minor = min(rules.triton_for_torch[max(earlier)], card.newest_triton)
         return minor if minor >= card.oldest_triton else None
 
-    def wheels(self, name: str, *, any_publisher: bool = False) -> list[Wheel]:
+    def wheels(self, name: str, *, any_publisher: bool = False) -> list[PublishedWheel]:
         """Those that fit, best first."""
         any_publisher |= not self.index.rules.packages[name].only_these_publishers
         offered = self.index.offered(name, self.python, any_publisher=any_publisher)
@@ -110,7 +110,11 @@ class Target:
             if rule.covers(name, version) and rule.bites(self.card, build):
                 return _(rule.reason)
         if name == TRITON:
-            ahead = self.torch_is_unknown and self.card != TURING and pair(installed) > (self.triton_minor or (99, 0))
+            ahead = (
+                self.torch_is_unknown
+                and self.card != TURING
+                and major_minor(installed) > (self.triton_minor or (99, 0))
+            )
             return None if ahead or self._fits(name, version) else _("it does not match your PyTorch and graphics card")
         if name == SAGE and version.major < 2:
             # On Turing both generations run the same kind of Triton kernels.
@@ -129,7 +133,7 @@ class Target:
         build = package.build_of(version)
         return build.serves(self.torch) and (build.cuda or (0, 0)) >= self.index.rules.card(self.card).cuda
 
-    def _merit(self, wheel: Wheel) -> tuple[object, ...]:
+    def _merit(self, wheel: PublishedWheel) -> tuple[object, ...]:
         package = self.index.rules.packages[wheel.name]
         build = package.build_of(wheel.version)
         # A revision sits inside the local version, where version order does not see it as a number.

@@ -8,21 +8,21 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from app.core.machine import Machine
-from app.resolver.builds import Pair, cuda_tag, dotted, pair
+from app.resolver.builds import MajorMinor, cuda_tag, dotted, major_minor
 from app.resolver.rules import TorchRelease
 from app.resolver.target import Target
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import PublishedWheel
 
 
 @dataclass(frozen=True)
 class TorchSet:
-    wheels: tuple[Wheel, ...]
+    wheels: tuple[PublishedWheel, ...]
     """torch comes first."""
     target: Target
     """The PC as it would be."""
 
     @property
-    def torch(self) -> Wheel:
+    def torch(self) -> PublishedWheel:
         return self.wheels[0]
 
 
@@ -58,7 +58,7 @@ def ranked(sets: list[TorchSet], machine: Machine, target: Target, *, stay_close
             sum(replace(each.target, card=card).torch_drives_card for card in cards),
             each.torch.vetted,
             present is not None and version == present.version,
-            present is not None and pair(str(version)) == present.minor,
+            present is not None and major_minor(str(version)) == present.minor,
             cuda is not None and cuda[0] == safe_major,
             -preferred.index(cuda) if cuda in preferred else -len(preferred),
             version,
@@ -67,7 +67,7 @@ def ranked(sets: list[TorchSet], machine: Machine, target: Target, *, stay_close
     return sorted(sets, key=merit, reverse=True)
 
 
-def _wheels(target: Target, release: TorchRelease, cuda: Pair) -> Iterator[Wheel]:
+def _wheels(target: Target, release: TorchRelease, cuda: MajorMinor) -> Iterator[PublishedWheel]:
     rules, build = target.index.rules, cuda_tag(cuda)
     for name, public in (("torch", release.torch), ("torchvision", release.vision), ("torchaudio", release.audio)):
         version = Version(f"{public}+{build}")
@@ -83,4 +83,4 @@ def _wheels(target: Target, release: TorchRelease, cuda: Pair) -> Iterator[Wheel
         tags = ("py3", "none", "win_amd64") if shared else (target.python.tag, target.python.abi, "win_amd64")
         filename = f"{name}-{version}-{'-'.join(tags)}.whl"
         url = f"{rules.torch_index}/{build}/{quote(filename)}"
-        yield Wheel(name, version, tags, filename, url, vetted=release.vetted)
+        yield PublishedWheel(name, version, tags, filename, url, vetted=release.vetted)

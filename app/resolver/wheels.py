@@ -10,14 +10,14 @@ from packaging.version import Version
 
 from app.core.names import canonical_name
 from app.core.plan import Artifact, Origin
-from app.resolver.builds import Pair, dotted, version_or_none
+from app.resolver.builds import MajorMinor, dotted, version_or_none
 
 _FILENAME = re.compile(r"([\w.]+)-([\w.+!]+)(?:-\d\w*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Python:
-    minor: Pair
+    minor: MajorMinor
     platform: str
     free_threaded: bool = False
 
@@ -35,7 +35,7 @@ class Python:
 
 
 @dataclass(frozen=True)
-class Wheel:
+class PublishedWheel:
     name: str
     version: Version
     tags: tuple[str, str, str]
@@ -48,7 +48,7 @@ class Wheel:
     vetted: bool = True
 
     @classmethod
-    def parse(cls, filename: str, **details: Any) -> "Wheel | None":
+    def parse(cls, filename: str, **details: Any) -> "PublishedWheel | None":
         match = _FILENAME.fullmatch(filename)
         if not match or not (version := version_or_none(match[2])):
             return None
@@ -56,7 +56,7 @@ class Wheel:
         return cls(name, version, (match[3], match[4], match[5]), filename, **details)
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "Wheel":
+    def from_row(cls, row: Mapping[str, Any]) -> "PublishedWheel":
         """Raises ValueError or TypeError for a damaged row."""
         wheel = cls.parse(**row)
         if not (wheel and isinstance(wheel.size, int | None) and isinstance(wheel.url, str | None)):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from app.core.i18n import _
 from app.core.machine import STATE_FOLDER, Machine
 from app.core.plan import Action, Origin, Outcome, Part, Step, TorchChange
-from app.resolver.builds import pair
+from app.resolver.builds import major_minor
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import TURING, Target
 
@@ -94,7 +94,7 @@ def _driver_notes(finished: Machine, target: Target) -> Iterator[str]:
     paired = target.index.rules.paired_drivers.get(target.torch.cuda) if target.torch and target.torch.cuda else None
     if target.card >= TURING and target.missing_driver:
         yield driver_advice(target)
-    elif paired and target.driver and pair(target.driver) < pair(paired):
+    elif paired and target.driver and major_minor(target.driver) < major_minor(paired):
         note = _("Your graphics driver is older than this PyTorch. If anything fails, update it to {driver} or newer.")
         yield note.format(driver=paired)
 

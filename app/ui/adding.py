@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.events import Monitor
 from app.core.i18n import _
-from app.jobs.install import Installed, Proposal, install_from_bundle, propose, propose_from_bundle
+from app.jobs.install import InstallResult, Proposal, install_from_bundle, propose, propose_from_bundle
 from app.jobs.overview import Overview
 from app.ui import plan_view
 from app.ui.kit import dialogs
@@ -16,7 +16,7 @@ from app.ui.kit.controls import Button
 from app.ui.kit.panels import item
 from app.ui.page import Page
 
-ShowResult = Callable[[Installed], None]
+ShowResult = Callable[[InstallResult], None]
 
 
 def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidget]:

@@ -10,14 +10,14 @@ from app.core.i18n import _
 from app.doctor import causes
 from app.doctor.causes import Finding
 from app.jobs.doctor import Diagnosis
-from app.ui.kit.controls import Button, Kind, text
+from app.ui.kit.controls import Button, ButtonStyle, text
 from app.ui.kit.icons import Glyph
-from app.ui.kit.layouts import Part, column, flow, row
+from app.ui.kit.layouts import MaybeWidget, column, flow, row
 from app.ui.kit.panels import card, item, listing, section
 
 
-def findings(diagnosis: Diagnosis) -> list[Part]:
-    harmless = [each for each in diagnosis.causes if each.kind is causes.Kind.HARMLESS]
+def findings(diagnosis: Diagnosis) -> list[MaybeWidget]:
+    harmless = [each for each in diagnosis.causes if each.kind is causes.CauseKind.HARMLESS]
     tests = [item("ok" if test.passed else "error", test.detail) for test in diagnosis.tests]
     return [
         listing(*tests) if tests else None,
@@ -27,7 +27,7 @@ def findings(diagnosis: Diagnosis) -> list[Part]:
     ]
 
 
-def copy_button(words: str, content: Callable[[], str], kind: Kind = "plain") -> Button:
+def copy_button(words: str, content: Callable[[], str], kind: ButtonStyle = "plain") -> Button:
     def copy() -> None:
         QGuiApplication.clipboard().setText(content())
         button.relabel(_("Copied"), "ok")
@@ -62,7 +62,7 @@ def _unknown(diagnosis: Diagnosis) -> QWidget:
     )
 
 
-def _card(glyph: str, *parts: Part) -> QWidget:
+def _card(glyph: str, *parts: MaybeWidget) -> QWidget:
     return card(row(Glyph(glyph), column(*parts, gap=6), grow=1, gap=14, top=True))
 
 

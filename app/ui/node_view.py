@@ -8,13 +8,13 @@ from app.core.machine import Layout
 from app.jobs.node import QUALITIES, last_run, read_settings, save_settings
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice, tick_box
-from app.ui.kit.layouts import Part
+from app.ui.kit.layouts import MaybeWidget
 from app.ui.kit.panels import TickedItem, item, listing, section
 from app.ui.locale import format_moment
 from app.ui.page import Page
 
 
-def node_section(page: Page) -> Part:
+def node_section(page: Page) -> MaybeWidget:
     overview = page.session.overview
     if overview is None or overview.machine.node_version is None:
         return None
@@ -45,7 +45,7 @@ def node_section(page: Page) -> Part:
     )
 
 
-def _last_run(page: Page, layout: Layout) -> Part:
+def _last_run(page: Page, layout: Layout) -> MaybeWidget:
     refresh = Button(_("Refresh"), page.redraw)
     if (run := last_run(layout)) is None:
         return item("history", _("Nothing has run in ComfyUI since the node was installed."), "", refresh)

@@ -17,7 +17,7 @@ from app.ui.busy import BusyView
 from app.ui.kit.controls import Button, text
 from app.ui.kit.dialogs import copy_report_button
 from app.ui.kit.focus import controls_in, order_tabs
-from app.ui.kit.layouts import Part, fill
+from app.ui.kit.layouts import MaybeWidget, fill
 from app.ui.kit.panels import Tone, banner, empty_state, hero
 from app.ui.pages import PageEntry
 from app.ui.runner import Job
@@ -63,7 +63,7 @@ class Page(QScrollArea):
         self._busy_timer.timeout.connect(self._show_job)
         session.outcomes_expired.connect(self.forget_outcome)
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         """Built afresh for every redraw, from the session and the page's own fields."""
         raise NotImplementedError
 
@@ -162,7 +162,7 @@ class Page(QScrollArea):
         if self.session.job:
             self.redraw()
 
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[MaybeWidget]:
         if self.session.job:
             return [BusyView(self.session.job)]
         if not self.session.ready:
@@ -195,7 +195,7 @@ class Page(QScrollArea):
         retry = Button(_("Try again"), failure.retry, "hero")
         return hero("error", _("That did not work"), str(error), retry, copy_report_button(error, large=True), go_back)
 
-    def _replace_body(self, parts: list[Part]) -> QWidget:
+    def _replace_body(self, parts: list[MaybeWidget]) -> QWidget:
         old, self._body = self._body, QWidget(self.widget())
         if (focused := QApplication.focusWidget()) and old.isAncestorOf(focused):
             self.setFocus()  # or it would jump to the navigation

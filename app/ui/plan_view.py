@@ -14,7 +14,7 @@ from app.jobs.overview import Overview
 from app.resolver import TorchWish, Wishes
 from app.resolver.choices import ExtraChoice, VersionChoice
 from app.ui.kit.controls import Choice, text, tick_box
-from app.ui.kit.layouts import Part, column, row
+from app.ui.kit.layouts import MaybeWidget, column, row
 from app.ui.kit.panels import TickedItem, item, listing, section
 
 Wish = Callable[[Wishes], None]
@@ -22,7 +22,7 @@ _TECHNICAL = re.compile(r"\d\.post\d|cu\d{3}|--\w|\bABI\b|\bwheel")
 """A note with exact build names or flags in it belongs under Details."""
 
 
-def steps_list(plan: Plan) -> Part:
+def steps_list(plan: Plan) -> MaybeWidget:
     if not plan.steps:
         return None
     title = _("What will change")
@@ -43,13 +43,13 @@ def steps_card(steps: Iterable[Step]) -> QWidget:
     return listing(*map(_step, steps))
 
 
-def notes_list(plan: Plan) -> Part:
+def notes_list(plan: Plan) -> MaybeWidget:
     plain = (note for note in plan.notes if not _TECHNICAL.search(note))
     notes = [row(text("•", "soft", wrap=False), text(note, "soft"), grow=1, gap=8, top=True) for note in plain]
     return section(_("Good to know"), *notes) if notes else None
 
 
-def torch_offer(overview: Overview, wish: Wish) -> Part:
+def torch_offer(overview: Overview, wish: Wish) -> MaybeWidget:
     """Ticking only puts the change into the plan. Consent is asked for when the plan is run."""
     change, wishes = overview.plan.torch_change, overview.wishes
     if change is None or "torch" in wishes.versions:
@@ -61,7 +61,7 @@ def torch_offer(overview: Overview, wish: Wish) -> Part:
     return listing(TickedItem(box, title, _torch_size(change)))
 
 
-def torch_consent(change: TorchChange) -> list[str | Part]:
+def torch_consent(change: TorchChange) -> list[str | MaybeWidget]:
     broken = [
         item("warning", casualty.name, _("Stops working and is removed: there is no version for the new PyTorch."))
         if casualty.replacement is None

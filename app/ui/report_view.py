@@ -7,11 +7,11 @@ from PySide6.QtWidgets import QWidget
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Report, Verdict
 from app.core.units import format_milliseconds
-from app.jobs.summary import REAL_GAIN, describe_gain, describe_verdict
 from app.ui.kit.controls import text
-from app.ui.kit.layouts import Part, column, row
+from app.ui.kit.layouts import MaybeWidget, column, row
 from app.ui.kit.panels import Expander, item, listing, section
 from app.ui.kit.theme import colors
+from app.verify.summary import REAL_GAIN, describe_gain, describe_verdict
 
 _VERDICT_GLYPHS = {Verdict.PASSED: "ok", Verdict.LIMITED: "info", Verdict.FAILED: "error", Verdict.UNAVAILABLE: "skip"}
 
@@ -48,7 +48,7 @@ class BeforeAfterBars(QWidget):
                     painter.drawText(QRectF(x, top, self.width(), self._LINE), Qt.AlignmentFlag.AlignVCenter, caption)
 
 
-def report_parts(report: Report, opened: set[str]) -> list[Part]:
+def report_parts(report: Report, opened: set[str]) -> list[MaybeWidget]:
     races = sorted(report.races, key=lambda race: -race.speedup)
     chart = (
         section(_("Time for one attention call (shorter is better)"), listing(*map(_race, races))) if races else None
@@ -66,8 +66,8 @@ def _race(race: Race) -> QWidget:
     return row(name, BeforeAfterBars(before, after), gain, grow=1)
 
 
-def _checks(report: Report) -> Part:
-    def check(result: Check | None, passed: str, failed: str) -> Part:
+def _checks(report: Report) -> MaybeWidget:
+    def check(result: Check | None, passed: str, failed: str) -> MaybeWidget:
         if result is None:
             return None
         return item("ok", passed) if result.passed else item("error", failed)

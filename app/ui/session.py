@@ -18,7 +18,7 @@ from app.ui.locale import translate_qt
 from app.ui.runner import Job
 
 if TYPE_CHECKING:
-    from app.changes.points import RestorePoint
+    from app.changes.restore_points import RestorePoint
     from app.core.machine import Layout
     from app.jobs.overview import Overview
     from app.resolver import Wishes

@@ -9,7 +9,7 @@ from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
 from app.verify.backends import BACKENDS
 from app.workflow.client import Comfy
-from app.workflow.comparison import Arm, Comparison, Pair, Picture
+from app.workflow.comparison import Arm, Comparison, Picture, PicturePair
 from app.workflow.counts import Counts
 from app.workflow.graph import TestGraph
 
@@ -66,7 +66,7 @@ def run_arms(
 
     judged = comfy.request("/sageup/likeness", {"before": last_job[False], "after": last_job[True]}) or []
     pairs = tuple(
-        Pair(graph.captures[one["name"]], _picture(one["before"]), _picture(one["after"]), one["similarity"])
+        PicturePair(graph.captures[one["name"]], _picture(one["before"]), _picture(one["after"]), one["similarity"])
         for one in judged
     )
     stats = comfy.request("/system_stats")

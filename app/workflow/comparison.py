@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from app.core.i18n import _
-from app.core.plain import from_plain
+from app.core.json_data import from_json_data
 from app.core.units import format_bytes
 from app.verify.backends import BACKENDS
 from app.workflow.counts import Counts
@@ -50,7 +50,7 @@ class Arm:
             max((run["peak_vram"] for run in on_card), default=None),
             any(run["offloaded"] > _OFFLOADED or run["peak_vram"] > _FULL * run["total_vram"] for run in on_card),
             measured[-1]["gpu_clock"],
-            from_plain(Counts, measured[-1]["counts"]),
+            from_json_data(Counts, measured[-1]["counts"]),
         )
 
 
@@ -61,7 +61,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Pair:
+class PicturePair:
     title: str
     before: Picture
     after: Picture
@@ -76,7 +76,7 @@ class Comparison:
     torch: str
     before: Arm
     after: Arm
-    pairs: tuple[Pair, ...]
+    pairs: tuple[PicturePair, ...]
     shared_card: bool = False
     """Whether the user's own ComfyUI was busy meanwhile."""
     against: str | None = None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from app import __version__
 from app.core.i18n import _, current_language
-from app.workflow.comparison import Comparison, Pair, Picture, describe_similarity
+from app.workflow.comparison import Comparison, Picture, PicturePair, describe_similarity
 
 _PATH = re.compile(r"(?:[A-Za-z]:[\\/]|\\\\|(?<![\w<])~?/(?=\S))(?:[^\\/\n]*[\\/])*")
 _SCRIPT = """
@@ -77,7 +77,7 @@ def _row(cell: str, texts: tuple[str, ...]) -> str:
     return f"<tr>{''.join(_tag(cell, text) for text in texts)}</tr>"
 
 
-def _figure(pair: Pair, before: str, after: str) -> str:
+def _figure(pair: PicturePair, before: str, after: str) -> str:
     def image(picture: Picture, label: str) -> str:
         return f'<img alt="{html.escape(label)}" src="data:image/png;base64,{base64.b64encode(picture.png).decode()}">'
 

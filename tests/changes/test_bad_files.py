@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from app.changes import archive
 from app.changes.errors import BadFile
-from app.changes.wheels import Wheel
+from app.changes.wheels import WheelFile
 from app.cli.main import run
 from app.core.errors import SageUpError
 from tests.support.trees import snapshot
@@ -99,7 +99,7 @@ def test_a_damaged_wheel_is_refused_or_read_rightly(tmp_path, place, noise):
     place %= len(content)
     path.write_bytes(content[:place] + noise + content[place + len(noise) :])
     with contextlib.suppress(BadFile):
-        assert Wheel(path).archive.read_text("demo/__init__.py") == "VERSION = '1.0'\n"
+        assert WheelFile(path).archive.read_text("demo/__init__.py") == "VERSION = '1.0'\n"
 
 
 def test_the_commands(root, tmp_path, capsys):

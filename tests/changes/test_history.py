@@ -8,13 +8,13 @@ import zipfile
 
 import pytest
 
-from app.changes.points import Change
+from app.apply.steps import take_out
+from app.changes.restore_points import Change
 from app.changes.transaction import begin
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.plan import Part
 from app.detect.layout import locate
-from app.jobs.apply import take_out
 from app.jobs.undo import fix_launchers, forget, history, undo
 from tests.support.shapes import touch
 from tests.support.trees import snapshot

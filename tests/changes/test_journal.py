@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from app.apply.steps import take_out
 from app.changes import disk, journal
 from app.changes.errors import AlreadyRunning, InUse
 from app.changes.state import write_state_file
@@ -18,7 +19,6 @@ from app.core.events import Monitor, Notice
 from app.core.plan import Part
 from app.detect.layout import locate
 from app.jobs.add import add, plan_add
-from app.jobs.apply import take_out
 from app.jobs.undo import history, undo
 from tests.support.faults import at_operation, before_each_operation, killed_at, raising
 from tests.support.shapes import touch

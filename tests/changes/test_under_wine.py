@@ -8,12 +8,12 @@ import zipfile
 import platformdirs
 import pytest
 
+from app.apply.steps import apply_steps
 from app.changes.errors import InUse
 from app.core.events import Monitor
 from app.core.plan import Action, Artifact, Origin, Part, Step
 from app.detect.layout import locate
 from app.jobs.add import plan_add
-from app.jobs.apply import apply_steps
 from app.jobs.undo import undo
 from tests.support.servers import serve
 from tests.support.trees import snapshot
@@ -35,7 +35,7 @@ from pathlib import Path
 sys.path[:0] = sys.argv[2:]
 from app.changes import holders, journal
 from app.changes.errors import AlreadyRunning, InUse
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.core.events import Monitor
 folder = Path(sys.argv[1])
 def refuse_long_paths(event, arguments):  # as Windows does, and Wine does not

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from app.core.errors import SageUpError
 from app.core.events import Progress
 from app.core.i18n import LANGUAGES
-from app.core.plain import from_plain, to_plain
+from app.core.json_data import from_json_data, to_json_data
 from app.core.plan import Part
 from app.core.preferences import THEMES, Preferences, load_preferences, save_preferences
 from app.core.report import BackendResult, Check, Race, Report, Verdict
@@ -71,13 +71,13 @@ BACKENDS = st.builds(BackendResult, WORDS, WORDS, st.sampled_from(Verdict), chec
     )
 )
 def test_a_report_survives_json(report):
-    assert from_plain(Report, json.loads(json.dumps(to_plain(report)))) == report
+    assert from_json_data(Report, json.loads(json.dumps(to_json_data(report)))) == report
 
 
 @pytest.mark.parametrize("data", [[], {"gpu": 3, "torch": None}, {"gpu": None, "torch": None, "races": [{}]}])
 def test_data_of_the_wrong_shape_is_refused(data):
     with pytest.raises((TypeError, ValueError)):
-        from_plain(Report, data)
+        from_json_data(Report, data)
 
 
 def test_units_roll_over_before_they_reach_a_thousand():

@@ -6,12 +6,12 @@ from collections import Counter
 
 import pytest
 
+from app.catalog.index import curated_rules
 from app.core.resources import resource_path
 from app.doctor.banner import read_banner
 from app.doctor.causes import causes
 from app.doctor.log import Log
 from app.doctor.signs import signs
-from app.jobs.known import curated_rules
 from tests.support.logs import EXPECTED, FORMS, ROOT, banner, causes_of, diagnose, failed_job, job, trace
 
 SAGE, KJ = "sageattention/core.py:sageattn", "/custom_nodes/comfyui-kjnodes/nodes/model_optimization_nodes.py:sage_func"

@@ -12,11 +12,11 @@ from dataclasses import replace
 
 import pytest
 
+from app.catalog.index import curated_index
 from app.core.events import Monitor
 from app.core.plan import Artifact, Origin
 from app.download.cache import add_to_cache
 from app.jobs.doctor import diagnose_folder, diagnose_log
-from app.jobs.known import curated_index
 from app.jobs.repair import propose_repair, repair
 from app.jobs.undo import undo
 from app.resolver.rules import TRITON

@@ -5,6 +5,8 @@ import socket
 import py7zr
 import pytest
 
+from app.catalog.listings import refresh_listings
+from app.catalog.publishers import Addresses
 from app.cli.main import run
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -12,9 +14,7 @@ from app.core.plan import Part
 from app.detect.machine_file import parse_machine
 from app.jobs.bundle import export_bundle, opened_bundle
 from app.jobs.inspect import load_machine
-from app.jobs.listings import refresh_listings
 from app.jobs.plan import make_plan
-from app.jobs.publishers import Addresses
 from app.resolver import Wishes
 from tests.support.publishers import serving_listings
 from tests.support.shapes import machine_data, pc, portable_shape

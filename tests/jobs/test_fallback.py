@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from app.apply.fallback import apply_with_fallbacks
+from app.catalog.index import curated_index
 from app.changes.preflight import Misfit
 from app.core.events import Monitor, Notice
 from app.core.plan import Artifact, Origin, Outcome, Part, Plan
-from app.jobs.fallback import apply_with_fallbacks
 from app.jobs.inspect import load_machine
-from app.jobs.known import curated_index
 from app.jobs.plan import make_plan
 from app.jobs.undo import undo
 from app.resolver import Wishes
@@ -20,7 +20,7 @@ from app.resolver.steps import install_step
 from app.resolver.target import Target
 from app.resolver.torch_change import torch_steps
 from app.resolver.torch_sets import TorchSet
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import PublishedWheel
 from tests.support.trees import snapshot
 from tests.support.windows_wheels import windows_wheel
 
@@ -35,7 +35,7 @@ def plan_of(steps, wine_rig):
 
 
 def wheels(wine_rig, *pins):
-    return tuple(Wheel.parse(windows_wheel(wine_rig, *pin.split("==")).name) for pin in pins)
+    return tuple(PublishedWheel.parse(windows_wheel(wine_rig, *pin.split("==")).name) for pin in pins)
 
 
 def imported_versions(wine_rig, layout, *modules):

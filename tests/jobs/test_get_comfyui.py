@@ -5,12 +5,12 @@ import sys
 import py7zr
 import pytest
 
+from app.catalog.index import curated_rules
+from app.catalog.publishers import Addresses
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress
 from app.detect.cards import gpu_named
 from app.jobs.get_comfyui import get_portable, offer_portable
-from app.jobs.known import curated_rules
-from app.jobs.publishers import Addresses
 from app.resolver.portable import portable_for
 from tests.support.publishers import serving_listings
 from tests.support.shapes import portable_shape

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.catalog.curate import curate
+from app.catalog.index import listings_file
+from app.catalog.listings import reach_publishers, refresh_if_useful, refresh_listings
+from app.catalog.publishers import Addresses
 from app.core.events import Monitor, Notice
 from app.core.resources import resource_path
-from app.jobs.curate import curate
-from app.jobs.known import listings_file
-from app.jobs.listings import reach_publishers, refresh_if_useful, refresh_listings
 from app.jobs.plan import make_plan
-from app.jobs.publishers import Addresses
 from app.resolver import TorchWish, Wishes, published
 from tests.support.plans import versions
 from tests.support.publishers import digest_of, serving_listings

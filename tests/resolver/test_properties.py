@@ -9,14 +9,14 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from app.catalog.index import curated_index, curated_rules
 from app.core.plan import Action, Origin, Part
-from app.jobs.known import curated_index, curated_rules
 from app.resolver import TorchWish, Wishes
 from app.resolver.builds import Build, Torch
 from app.resolver.choices import list_choices
 from app.resolver.extras import extra_names
 from app.resolver.steps import after
-from app.resolver.wheels import Wheel
+from app.resolver.wheels import PublishedWheel
 from tests.support.plans import KERNELS, STAND_IN, plan_for, versions
 from tests.support.shapes import CARDS, pc
 
@@ -132,5 +132,5 @@ def test_every_version_on_offer_can_be_picked(machine, data):
 def test_odd_versions_and_names_never_crash(text):
     assert isinstance(Build.parse(text), Build)
     assert Torch.parse(text) is None or text[0].isdigit()
-    assert (wheel := Wheel.parse(f"a-{text}-py3-none-any.whl")) is None or wheel.name == "a"
+    assert (wheel := PublishedWheel.parse(f"a-{text}-py3-none-any.whl")) is None or wheel.name == "a"
     assert plan_for(pc(text or None, sageattention=text, triton_windows=text, xformers=text)).headline

@@ -3,7 +3,7 @@
 import struct
 import zlib
 
-from app.workflow.comparison import Arm, Comparison, Pair, Picture
+from app.workflow.comparison import Arm, Comparison, Picture, PicturePair
 
 ROUTED = [
     {"backend": "sageup-mma", "reason": "", "calls": 80},
@@ -27,6 +27,6 @@ def arm(*runs, served=ROUTED, **memory):
 
 
 def comparison(before=None, after=None, name="Wan.png", title="Save Image", flaws=(None, None)):
-    pair = Pair(title, Picture(png(colour=(150, 90, 60)), flaws[0]), Picture(png(), flaws[1]), 0.97)
+    pair = PicturePair(title, Picture(png(colour=(150, 90, 60)), flaws[0]), Picture(png(), flaws[1]), 0.97)
     before, after = before or arm([3, 3], [3.1, 3.1]), after or arm([2, 2], [2.05, 2.05])
     return Comparison(name, "NVIDIA GeForce RTX 4090", "0.30.0", "2.9.1", before, after, (pair,))

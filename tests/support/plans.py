@@ -1,7 +1,7 @@
 """Plans against the curated index, with fixed bundled parts."""
 
+from app.catalog.index import curated_index
 from app.core.plan import Artifact, Origin
-from app.jobs.known import curated_index
 from app.resolver import Wishes
 from app.resolver.resolve import resolve
 from app.resolver.wishes import Bundled, OwnWheel

@@ -6,12 +6,12 @@ import py7zr
 import pytest
 from PySide6.QtWidgets import QFileDialog
 
+from app.catalog.index import curated_rules
+from app.catalog.publishers import Addresses
 from app.core import i18n
 from app.core.preferences import load_preferences
 from app.download.settings import load_settings
 from app.jobs.get_comfyui import offer_portable
-from app.jobs.known import curated_rules
-from app.jobs.publishers import Addresses
 from app.ui.application import show_unexpected
 from app.ui.kit.theme import DARK
 from tests.support.publishers import serving_listings

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
+from app.apply.steps import apply_steps
 from app.core.events import Monitor
 from app.core.machine import Gpu
 from app.core.plan import Part
 from app.core.report import Verdict
 from app.jobs.add import plan_add
-from app.jobs.apply import apply_steps
 from app.jobs.inspect import load_machine
 from app.jobs.install import propose, prove_change
 from app.jobs.undo import undo

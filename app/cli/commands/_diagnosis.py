@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from app.core.i18n import _
-from app.doctor.causes import Finding, Kind
+from app.doctor.causes import CauseKind, Finding
 from app.jobs.doctor import Diagnosis, LogSource
 
 log_option = click.option(
@@ -33,7 +33,7 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
 
 
 def _finding(number: int, each: Finding) -> str:
-    title = _("Harmless: {title}").format(title=each.title) if each.kind is Kind.HARMLESS else each.title
+    title = _("Harmless: {title}").format(title=each.title) if each.kind is CauseKind.HARMLESS else each.title
     node = _("The node is probably {name}.").format(name=each.node) if each.node else None
     lines = (
         f"{number}. {title}",

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
+from app.catalog.listings import refresh_if_useful
 from app.cli.output import Result, Terminal, job_command, offline_option
 from app.cli.wishes import machine_option, optional_folder_argument, plan_text, wish_options
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.jobs.bundle import export_bundle
 from app.jobs.inspect import load_machine
-from app.jobs.listings import refresh_if_useful
 from app.jobs.plan import make_plan
 from app.resolver import Wishes
 

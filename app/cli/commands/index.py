@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
+from app.catalog.curate import curate
+from app.catalog.listings import reach_publishers
 from app.cli.output import Result, Terminal, job_command
 from app.core.i18n import _
 from app.core.resources import resource_path
-from app.jobs.curate import curate
-from app.jobs.listings import reach_publishers
 
 
 @job_command

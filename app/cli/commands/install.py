@@ -9,7 +9,7 @@ from app.cli.report_text import describe_report
 from app.cli.wishes import machine_option, plan_text, wish_options
 from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.jobs.install import Installed, install, propose
+from app.jobs.install import InstallResult, install, propose
 from app.resolver import Wishes
 
 
@@ -37,14 +37,14 @@ def command(
     if not plan.steps:
         if not proposal.is_fulfilled:
             raise SageUpError(plan.headline, plan_text(plan).removeprefix(plan.headline).strip())
-        return Result(Installed(plan, None, None), _("Nothing to install: it is all there already."))
+        return Result(InstallResult(plan, None, None), _("Nothing to install: it is all there already."))
     terminal.confirm(plan_text(plan), yes=yes)
     job = partial(install, proposal, terminal.monitor, offline=offline, prove=not no_verify)
     installed = offering_to_wait(terminal, lambda wait: job(wait=wait), wait=wait, yes=yes)
     return Result(installed, _text(installed), failed=installed.point is None)
 
 
-def _text(installed: Installed) -> str:
+def _text(installed: InstallResult) -> str:
     summary = installed.summary
     paragraphs = [
         describe_report(installed.report) if installed.report else f"{summary.headline}\n{summary.detail}",

@@ -7,7 +7,7 @@ from app.cli.output import Result, Terminal, folder_argument, job_command, yes_o
 from app.cli.report_text import describe_report
 from app.cli.wishes import machine_option, plan_text
 from app.jobs.bundle import opened_bundle
-from app.jobs.install import Installed, install, propose
+from app.jobs.install import InstallResult, install, propose
 
 
 @job_command
@@ -25,7 +25,7 @@ def command(
         plan = opened.plan_for(proposal.machine)
         proposal = replace(proposal, plan=plan, wishes=opened.wishes)
         if not plan.steps:
-            return Result(Installed(plan, None, None), plan_text(plan), failed=not proposal.is_fulfilled)
+            return Result(InstallResult(plan, None, None), plan_text(plan), failed=not proposal.is_fulfilled)
         terminal.confirm(plan_text(plan), yes=yes)
         installed = install(proposal, terminal.monitor, offline=True, prove=not no_verify)
     outcome = describe_report(installed.report) if installed.report else installed.summary.headline

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
+from app.changes.recovery import recover
 from app.cli.output import Result, Terminal, folder_argument, job_command
 from app.core.i18n import _
 from app.detect.layout import locate
-from app.jobs.recover import recover
 from app.jobs.undo import find_stale_launchers, fix_launchers
 
 

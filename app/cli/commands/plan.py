@@ -25,7 +25,7 @@ def command(
         raise click.UsageError("Give DIR or --machine FILE.")
     machine = load_machine(folder, machine_file)
     if online:
-        from app.jobs.listings import refresh_listings
+        from app.catalog.listings import refresh_listings
 
         refresh_listings(machine, wishes, terminal.monitor)
     if show_choices:

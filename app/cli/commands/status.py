@@ -4,7 +4,7 @@ import click
 
 from app.cli.output import Result, Terminal, folder_argument, job_command, table
 from app.core.i18n import _
-from app.core.plain import to_plain
+from app.core.json_data import to_json_data
 from app.jobs.inspect import Status, save_machine, status
 
 
@@ -22,7 +22,7 @@ def command(terminal: Terminal, folder: Path, machine_file: Path | None) -> Resu
     found = status(folder)
     if machine_file:
         save_machine(found.machine, machine_file)
-    machine = to_plain(found.machine)
+    machine = to_json_data(found.machine)
     facts = {key: machine[key] for key in ("layout", "platform", "python", "gpus", "driver", "packages", "inherited")}
     return Result(facts | {"active": found.active, "drift": found.drift, "outdated": found.outdated}, _text(found))
 

@@ -3,7 +3,7 @@ from pathlib import Path
 from app.cli.output import Result, Terminal, folder_argument, job_command
 from app.cli.report_text import describe_report
 from app.jobs.install import check
-from app.jobs.summary import summarise
+from app.verify.summary import summarise
 
 
 @job_command

@@ -11,7 +11,7 @@ from app.ui.kit.icons import icon
 from app.ui.kit.theme import colors
 
 Role = Literal["body", "title", "headline", "strong", "gain", "soft", "caption"]
-Kind = Literal["plain", "primary", "hero", "large", "expander", "nav"]
+ButtonStyle = Literal["plain", "primary", "hero", "large", "expander", "nav"]
 _FIELD_WIDTH = 230
 _MAY_BREAK = "\N{ZERO WIDTH SPACE}"
 
@@ -31,7 +31,7 @@ def text(words: str, role: Role = "body", *, wrap: bool = True, centred: bool = 
 
 
 class Button(QPushButton):
-    def __init__(self, words: str, action: Callable[[], object], kind: Kind = "plain", glyph: str = "") -> None:
+    def __init__(self, words: str, action: Callable[[], object], kind: ButtonStyle = "plain", glyph: str = "") -> None:
         super().__init__()
         self.kind = kind
         self.setProperty("kind", kind)

@@ -11,14 +11,14 @@ from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.logs import UnexpectedError, describe_for_report
 from app.ui.kit.controls import Button, text
-from app.ui.kit.layouts import Part, column, fill
+from app.ui.kit.layouts import MaybeWidget, column, fill
 
 _WIDTH = 520
 _MARGIN = 24
 
 
 class Dialog(QDialog):
-    def __init__(self, parent: QWidget, title: str, *body: Part) -> None:
+    def __init__(self, parent: QWidget, title: str, *body: MaybeWidget) -> None:
         super().__init__(parent.window())
         self.setWindowTitle("SageUp")
         self.setAccessibleName(title)
@@ -46,7 +46,9 @@ class Dialog(QDialog):
         self.open()
 
 
-def ask(parent: QWidget, title: str, *body: str | Part, yes: str, then: Callable[[], object], no: str = "") -> None:
+def ask(
+    parent: QWidget, title: str, *body: str | MaybeWidget, yes: str, then: Callable[[], object], no: str = ""
+) -> None:
     dialog = Dialog(parent, title, *(text(part) if isinstance(part, str) else part for part in body))
     dialog.accepted.connect(then)
     dialog.present(Button(yes, dialog.accept, "primary"), Button(no or _("Cancel"), dialog.reject))

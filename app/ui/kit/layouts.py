@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from PySide6.QtCore import QRect, QSize, Qt
 from PySide6.QtWidgets import QBoxLayout, QHBoxLayout, QLayout, QLayoutItem, QVBoxLayout, QWidget
 
-Part = QWidget | None
+MaybeWidget = QWidget | None
 
 
-def column(*parts: Part, gap: int = 8) -> QWidget:
+def column(*parts: MaybeWidget, gap: int = 8) -> QWidget:
     box = QWidget()
     fill(QVBoxLayout(box), parts, gap)
     return box
 
 
 def row(
-    *parts: Part, grow: int | None = None, gap: int = 12, top: bool = False, stretch_height: bool = False
+    *parts: MaybeWidget, grow: int | None = None, gap: int = 12, top: bool = False, stretch_height: bool = False
 ) -> QWidget:
     """`grow` is the position of the part that takes the spare width."""
     box = QWidget()
@@ -31,7 +31,7 @@ def row(
     return box
 
 
-def flow(*parts: Part, centred: bool = False) -> QWidget:
+def flow(*parts: MaybeWidget, centred: bool = False) -> QWidget:
     """A row that wraps, for buttons whose translations may be long."""
     box = QWidget()
     layout = _FlowLayout(box, centred)
@@ -40,7 +40,7 @@ def flow(*parts: Part, centred: bool = False) -> QWidget:
     return box
 
 
-def fill(layout: QBoxLayout, parts: Iterable[Part], gap: int) -> None:
+def fill(layout: QBoxLayout, parts: Iterable[MaybeWidget], gap: int) -> None:
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(gap)
     for part in filter(None, parts):

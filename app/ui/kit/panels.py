@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QCheckBox, QFrame, QVBoxLayout, QWidget
 
 from app.ui.kit.controls import Button, text
 from app.ui.kit.icons import Glyph
-from app.ui.kit.layouts import Part, column, fill, flow, row
+from app.ui.kit.layouts import MaybeWidget, column, fill, flow, row
 
 Tone = Literal["info", "ok", "warning", "error"]
 
 
-def card(*parts: Part, gap: int = 12, padding: int = 16, tone: Tone = "info") -> QFrame:
+def card(*parts: MaybeWidget, gap: int = 12, padding: int = 16, tone: Tone = "info") -> QFrame:
     frame = QFrame()
     frame.setObjectName("card")
     frame.setProperty("tone", tone)
@@ -24,13 +24,13 @@ def card(*parts: Part, gap: int = 12, padding: int = 16, tone: Tone = "info") ->
     return frame
 
 
-def listing(*items: Part) -> QFrame:
+def listing(*items: MaybeWidget) -> QFrame:
     """A card of items with lines between them."""
     parts = [part for each in filter(None, items) for part in (_divider(), each)]
     return card(*parts[1:], gap=10, padding=12)
 
 
-def item(glyph: str, title: str, detail: str = "", trailing: Part = None) -> QWidget:
+def item(glyph: str, title: str, detail: str = "", trailing: MaybeWidget = None) -> QWidget:
     """An icon, words, and perhaps a control."""
     return row(Glyph(glyph), _words(title, detail), trailing, grow=1, gap=14)
 
@@ -48,17 +48,17 @@ class TickedItem(QWidget):
         self._box.click()
 
 
-def section(title: str, *parts: Part) -> QWidget:
+def section(title: str, *parts: MaybeWidget) -> QWidget:
     box = column(text(title, "strong"), *parts)
     box.setContentsMargins(0, 6, 0, 0)
     return box
 
 
-def banner(tone: Tone, message: str, action: Part = None) -> QFrame:
+def banner(tone: Tone, message: str, action: MaybeWidget = None) -> QFrame:
     return card(row(Glyph(tone), text(message), action, grow=1, gap=14), padding=12, tone=tone)
 
 
-def hero(glyph: str, headline: str, detail: str, *buttons: Part) -> QFrame:
+def hero(glyph: str, headline: str, detail: str, *buttons: MaybeWidget) -> QFrame:
     """The top of a page: where things stand, and what to do."""
     actions = flow(*buttons) if any(buttons) else None
     words = column(text(headline, "headline"), text(detail, "soft") if detail else None, gap=4)
@@ -69,7 +69,7 @@ def hero(glyph: str, headline: str, detail: str, *buttons: Part) -> QFrame:
     return frame
 
 
-def empty_state(glyph: str, headline: str, detail: str, *buttons: Part) -> QFrame:
+def empty_state(glyph: str, headline: str, detail: str, *buttons: MaybeWidget) -> QFrame:
     badge = Glyph(glyph, 64, badge=True)
     words = column(text(headline, "headline", centred=True), text(detail, "soft", centred=True), gap=6)
     frame = card(badge, words, flow(*buttons, centred=True), gap=18, padding=44)

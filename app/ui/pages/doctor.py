@@ -12,13 +12,13 @@ from app.core.events import Monitor
 from app.core.i18n import _
 from app.jobs.doctor import Diagnosis, diagnose_folder, diagnose_log, with_compile_test
 from app.jobs.help_report import help_report
-from app.jobs.install import Installed, Proposal
-from app.jobs.moved import untested_moves
+from app.jobs.install import InstallResult, Proposal
+from app.jobs.overview import untested_updates
 from app.jobs.repair import propose_repair, repair, what_is_left
 from app.ui import findings_view, plan_view, undoing
 from app.ui.kit import dialogs
-from app.ui.kit.controls import Button, Kind
-from app.ui.kit.layouts import Part, flow
+from app.ui.kit.controls import Button, ButtonStyle
+from app.ui.kit.layouts import MaybeWidget, flow
 from app.ui.kit.panels import banner, hero, section
 from app.ui.page import Page
 
@@ -28,14 +28,14 @@ class _Visit:
     diagnosis: Diagnosis
     proposal: Proposal | None
     """None if no ComfyUI is chosen."""
-    repaired: Installed | None = None
+    repaired: InstallResult | None = None
 
 
 class DoctorPage(Page):
     needs_install = False  # a log needs none
     _visit: _Visit | None = None
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         if self._visit is None:
             detail = _(
                 "SageUp can look through your ComfyUI, or read an error for you. Copy the text from ComfyUI's "
@@ -86,7 +86,7 @@ class DoctorPage(Page):
             detail = _("To have SageUp repair what it can, first choose your ComfyUI on the Home page.")
         return hero("warning", diagnosis.headline, detail, report)
 
-    def _outcome(self, repaired: Installed | None) -> list[Part]:
+    def _outcome(self, repaired: InstallResult | None) -> list[MaybeWidget]:
         if repaired is None:
             return []
         undo = Button(_("Undo"), lambda: undoing.undo_changes(self), glyph="undo") if repaired.point else None
@@ -94,8 +94,8 @@ class DoctorPage(Page):
             return [banner("error", "\n".join([repaired.taken_out_message, *repaired.reasons]), undo)]
         return [banner("ok", " ".join([_("The changes are made. Try ComfyUI again."), *repaired.plan.notes]), undo)]
 
-    def _ways_in(self, first: Kind) -> list[Button]:
-        rest: Kind = "large" if first == "hero" else first
+    def _ways_in(self, first: ButtonStyle) -> list[Button]:
+        rest: ButtonStyle = "large" if first == "hero" else first
         has_install = self.session.overview is not None
         pick = partial(dialogs.pick_files, self, _("Open a log file"), "*.log *.txt *.md", self.open_files)
         return [
@@ -104,7 +104,7 @@ class DoctorPage(Page):
             Button(_("Open a log file"), pick, rest, "file"),
         ]
 
-    def _compile_button(self, diagnosis: Diagnosis, proposal: Proposal | None) -> Part:
+    def _compile_button(self, diagnosis: Diagnosis, proposal: Proposal | None) -> MaybeWidget:
         def work(monitor: Monitor) -> _Visit:
             return _visit_for(with_compile_test(diagnosis, monitor))
 
@@ -113,7 +113,7 @@ class DoctorPage(Page):
 
     def _examine_if_updated(self) -> None:
         overview = self.session.overview
-        if overview and self._visit is None and not self._messages and untested_moves(overview):
+        if overview and self._visit is None and not self._messages and untested_updates(overview):
             self._examine()
 
     def _paste(self) -> None:
@@ -151,5 +151,5 @@ class DoctorPage(Page):
         self._visit = visit
 
 
-def _visit_for(diagnosis: Diagnosis, repaired: Installed | None = None) -> _Visit:
+def _visit_for(diagnosis: Diagnosis, repaired: InstallResult | None = None) -> _Visit:
     return _Visit(diagnosis, propose_repair(diagnosis) if diagnosis.machine.layout else None, repaired)

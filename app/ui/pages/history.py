@@ -4,14 +4,14 @@ from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from app.changes.points import RestorePoint
+from app.changes.restore_points import RestorePoint
 from app.core.i18n import _, ngettext
 from app.core.units import format_bytes
 from app.jobs.undo import forget
 from app.ui import undoing
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, text
-from app.ui.kit.layouts import Part, column, flow
+from app.ui.kit.layouts import MaybeWidget, column, flow
 from app.ui.kit.panels import card, empty_state, item
 from app.ui.locale import format_moment
 from app.ui.page import Page
@@ -20,7 +20,7 @@ from app.ui.page import Page
 class HistoryPage(Page):
     needs_install = False  # undo works even where ComfyUI can no longer be read
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         points, overview = self.session.history, self.session.overview
         warnings = undoing.launcher_warnings(self, overview) if overview else []
         if not points:

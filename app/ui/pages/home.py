@@ -9,29 +9,28 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QWidget
 
 from app.core.i18n import _
-from app.jobs.install import Installed, Proposal, install
-from app.jobs.moved import untested_moves
-from app.jobs.overview import Overview, Situation
+from app.jobs.install import InstallResult, Proposal, install
+from app.jobs.overview import Overview, Situation, untested_updates
 from app.jobs.start import start_comfyui
-from app.jobs.summary import summarise
 from app.resolver import TorchWish
 from app.ui import adding, choosing, plan_view, undoing
 from app.ui.drops import Drop, kind_of
 from app.ui.kit import dialogs
-from app.ui.kit.controls import Button, Kind, text
-from app.ui.kit.layouts import Part, column
+from app.ui.kit.controls import Button, ButtonStyle, text
+from app.ui.kit.layouts import MaybeWidget, column
 from app.ui.kit.panels import Expander, banner, hero, listing
 from app.ui.page import Page
 from app.ui.report_view import report_parts
+from app.verify.summary import summarise
 
 _DRIVERS_PAGE = "https://www.nvidia.com/drivers"
 
 
 class HomePage(Page):
     needs_install = False
-    _result: Installed | None = None
+    _result: InstallResult | None = None
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         overview = self.session.overview
         if overview is None:
             return [choosing.nothing_chosen(self)]
@@ -74,9 +73,9 @@ class HomePage(Page):
         super().forget_outcome()
         self._result = None
 
-    def _after_an_update(self, overview: Overview) -> Part:
+    def _after_an_update(self, overview: Overview) -> MaybeWidget:
         doctor = Button(_("Check and repair"), lambda: self.session.page_wanted.emit("doctor"), glyph="doctor")
-        moves = untested_moves(overview)
+        moves = untested_updates(overview)
         return banner("warning", "\n".join(moves), doctor) if moves else None
 
     def _hero(self, overview: Overview) -> QWidget:
@@ -125,7 +124,7 @@ class HomePage(Page):
             return hero(summary.tone, summary.headline, summary.detail, *buttons)
         return hero("ok", _("Sage is installed"), summary.sentence, *buttons)
 
-    def _result_parts(self, result: Installed) -> list[Part]:
+    def _result_parts(self, result: InstallResult) -> list[MaybeWidget]:
         def leave() -> None:
             self._result = None
             self.redraw()
@@ -149,13 +148,13 @@ class HomePage(Page):
             *plan_view.version_pickers(overview, self.session.wish), *adding.items(self, overview, self._show_result)
         )
 
-    def _undo(self, kind: Kind = "large") -> Part:
+    def _undo(self, kind: ButtonStyle = "large") -> MaybeWidget:
         overview = self.session.overview
         if not (overview and overview.history):
             return None
         return Button(_("Undo"), lambda: undoing.undo_changes(self), kind, "undo")
 
-    def _start_button(self, kind: Kind = "large") -> Part:
+    def _start_button(self, kind: ButtonStyle = "large") -> MaybeWidget:
         if self.session.in_practice:
             return None
         return Button(_("Start ComfyUI"), self._start, kind, "play")
@@ -178,5 +177,5 @@ class HomePage(Page):
         else:
             go()
 
-    def _show_result(self, result: Installed) -> None:
+    def _show_result(self, result: InstallResult) -> None:
         self._result = result

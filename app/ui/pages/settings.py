@@ -9,7 +9,7 @@ from app.core.logs import log_file
 from app.core.preferences import Preferences
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice
-from app.ui.kit.layouts import Part
+from app.ui.kit.layouts import MaybeWidget
 from app.ui.kit.panels import item, listing, section
 from app.ui.network_form import NetworkForm
 from app.ui.page import Page
@@ -19,7 +19,7 @@ class SettingsPage(Page):
     needs_install = False
     _network: NetworkForm | None = None
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         now = self.session.preferences
         languages = {SYSTEM: _("Same as the system"), **LANGUAGES}
         themes = {SYSTEM: _("Same as the system"), "light": _("Light"), "dark": _("Dark")}

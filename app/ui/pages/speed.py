@@ -2,18 +2,18 @@
 
 from app.core.i18n import _
 from app.jobs.install import check
-from app.jobs.summary import summarise
 from app.ui.kit.controls import Button, text
-from app.ui.kit.layouts import Part
+from app.ui.kit.layouts import MaybeWidget
 from app.ui.kit.panels import empty_state, hero
 from app.ui.locale import format_moment
 from app.ui.node_view import node_section
 from app.ui.page import Page
 from app.ui.report_view import report_parts
+from app.verify.summary import summarise
 
 
 class SpeedPage(Page):
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         assert self.session.overview
         measurement = self.session.overview.measurement
         if measurement is None:

@@ -8,12 +8,12 @@ from app.core.i18n import _
 from app.jobs.compare import PaidNodes, Wanted, compare, save_report
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, text
-from app.ui.kit.layouts import Part, column, row
+from app.ui.kit.layouts import MaybeWidget, column, row
 from app.ui.kit.panels import banner, card, empty_state, hero, item, listing, section
 from app.ui.node_view import node_section
 from app.ui.page import Page
 from app.ui.slider_view import PictureSlider
-from app.workflow.comparison import Comparison, Pair, describe_similarity
+from app.workflow.comparison import Comparison, PicturePair, describe_similarity
 from app.workflow.files import SUFFIXES
 
 _GLYPHS = {"faster": "ok", "same": "info", "slower": "warning"}
@@ -23,7 +23,7 @@ class WorkflowPage(Page):
     _found: tuple[Path, Comparison] | None = None
     """With the install that it was measured on."""
 
-    def content(self) -> list[Part]:
+    def content(self) -> list[MaybeWidget]:
         assert self.session.overview
         if self.session.in_practice:
             detail = _("The practice folder has no real ComfyUI in it, so it cannot run a workflow.")
@@ -98,8 +98,8 @@ class WorkflowPage(Page):
         dialogs.pick_new_file(self, _("Save the report"), "SageUp-report.html", save_as)
 
 
-def _times(found: Comparison) -> Part:
-    def line(*cells: Part) -> Part:
+def _times(found: Comparison) -> MaybeWidget:
+    def line(*cells: MaybeWidget) -> MaybeWidget:
         box = row(*cells, grow=0)
         for cell in cells[1:]:
             box.layout().setStretchFactor(cell, 1)  # type: ignore[union-attr]
@@ -110,6 +110,6 @@ def _times(found: Comparison) -> Part:
     return column(listing(heading, *lines), text(found.method, "caption"))
 
 
-def _pictures(pair: Pair) -> Part:
+def _pictures(pair: PicturePair) -> MaybeWidget:
     slider = PictureSlider(pair.before.png, pair.after.png)
     return section(pair.title, card(slider, text(describe_similarity(pair.similarity), "soft", centred=True)))

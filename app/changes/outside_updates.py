@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from app.changes.points import RestorePoint
+from app.changes.restore_points import RestorePoint
 from app.core.i18n import _
 from app.core.machine import Machine
-from app.jobs.overview import Overview
-from app.resolver.builds import Torch, pair
+from app.resolver.builds import Torch, major_minor
 
 
-def what_moved(machine: Machine, history: Sequence[RestorePoint]) -> tuple[str, ...]:
-    """In sentences. `history` has the newest point first."""
+def describe_updates(machine: Machine, history: Sequence[RestorePoint]) -> tuple[str, ...]:
+    """Says in sentences how torch and Python differ from the last install. `history` has the newest point first."""
     before = next((point.made_for for point in history if point.made_for), {})
     old_torch, torch = before.get("torch"), machine.packages.get("torch")
     text = _("{name} has changed from {old} to {new} since SageUp's last install.")
@@ -21,12 +20,6 @@ def what_moved(machine: Machine, history: Sequence[RestorePoint]) -> tuple[str, 
             sentences.append(_("An update has replaced PyTorch with one that cannot use any graphics card."))
         else:
             sentences.append(text.format(name="PyTorch", old=old_torch, new=torch))
-    if (python := before.get("python")) and pair(python) != pair(machine.python):
+    if (python := before.get("python")) and major_minor(python) != major_minor(machine.python):
         sentences.append(text.format(name="Python", old=python, new=machine.python))
     return tuple(sentences)
-
-
-def untested_moves(overview: Overview) -> tuple[str, ...]:
-    """A move is no longer news once all fits and has been tested as it is now."""
-    is_settled = overview.measurement is not None and not overview.status.drift
-    return () if is_settled else what_moved(overview.machine, overview.history)

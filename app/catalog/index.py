@@ -7,13 +7,15 @@ from functools import cache
 from pathlib import Path
 
 from app.core.errors import SageUpError
-from app.core.plan import Artifact, Origin
+from app.core.machine import Machine
+from app.core.plan import Artifact, Origin, Plan
 from app.core.resources import cache_dir, resource_path
 from app.kernels_bundle import packing
 from app.resolver.index import Index, Listings
+from app.resolver.resolve import resolve
 from app.resolver.rules import Rules, check_format, parse_rules
-from app.resolver.wheels import Wheel
-from app.resolver.wishes import Bundled, OwnWheel
+from app.resolver.wheels import PublishedWheel
+from app.resolver.wishes import Bundled, OwnWheel, Wishes
 
 
 @cache
@@ -25,12 +27,17 @@ def curated_rules() -> Rules:
 def curated_index() -> Index:
     stored = json.loads(resource_path("index", "wheels.json").read_bytes())
     check_format(stored)
-    return Index(curated_rules(), tuple(map(Wheel.from_row, stored["wheels"])))
+    return Index(curated_rules(), tuple(map(PublishedWheel.from_row, stored["wheels"])))
 
 
-def known_index() -> Index:
+def current_index() -> Index:
     listings = remembered_listings()
     return curated_index().extended(listings) if listings != Listings() else curated_index()
+
+
+def plan_for(machine: Machine, wishes: Wishes) -> Plan:
+    """Resolves against all that is known now. It needs no network."""
+    return resolve(machine, current_index(), wishes, bundled())
 
 
 def remembered_listings() -> Listings:

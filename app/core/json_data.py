@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 
-def to_plain(value: object) -> Any:
+def to_json_data(value: object) -> Any:
     """Dataclasses become objects, sets sorted lists, and numbers that JSON cannot hold null."""
     match value:
         case Enum():
@@ -21,31 +21,33 @@ def to_plain(value: object) -> Any:
         case date():
             return value.isoformat()
         case Mapping():
-            return {str(key): to_plain(item) for key, item in value.items()}
+            return {str(key): to_json_data(item) for key, item in value.items()}
         case Set():
-            return sorted(to_plain(item) for item in value)
+            return sorted(to_json_data(item) for item in value)
         case list() | tuple():
-            return [to_plain(item) for item in value]
+            return [to_json_data(item) for item in value]
         case _ if dataclasses.is_dataclass(value):
-            return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            return {field.name: to_json_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
         case _:
             return str(value)
 
 
-def from_plain(kind: Any, data: Any) -> Any:
+def from_json_data(kind: Any, data: Any) -> Any:
     """Rebuilds a value of the annotated type `kind`. Raises ValueError or TypeError if the data does not fit."""
     origin, inner = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        return None if data is None and NoneType in inner else from_plain(inner[0], data)
+        return None if data is None and NoneType in inner else from_json_data(inner[0], data)
     if origin in (tuple, frozenset):
         items = _expect(list, data)
         kinds = [inner[0]] * len(items) if origin is frozenset or inner[-1] is ... else inner
-        return origin(from_plain(*pair) for pair in zip(kinds, items, strict=True))
+        return origin(from_json_data(*pair) for pair in zip(kinds, items, strict=True))
     if origin is Mapping:
-        return {key: from_plain(inner[1], item) for key, item in _expect(dict, data).items()}
+        return {key: from_json_data(inner[1], item) for key, item in _expect(dict, data).items()}
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         hints = get_type_hints(kind)
-        return kind(**{key: from_plain(hints[key], item) for key, item in _expect(dict, data).items() if key in hints})
+        return kind(
+            **{key: from_json_data(hints[key], item) for key, item in _expect(dict, data).items() if key in hints}
+        )
     if kind is datetime:
         return datetime.fromisoformat(data)
     if kind in (str, int, bool, float):

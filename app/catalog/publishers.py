@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 import httpx
 from packaging.version import Version
 
+from app.catalog.remote_wheel import metadata_by_ranges
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
-from app.jobs.remote_wheel import metadata_by_ranges
 from app.resolver import published
-from app.resolver.builds import Pair, cuda_tag, dotted
+from app.resolver.builds import MajorMinor, cuda_tag, dotted
 from app.resolver.rules import Package, TorchRelease
-from app.resolver.wheels import Python, Wheel
+from app.resolver.wheels import PublishedWheel, Python
 
 GITHUB_API = "https://api.github.com"
 _MOST_PAGES = 10
@@ -41,7 +41,7 @@ class Publishers:
         self._client, self._addresses, self._monitor = client, addresses, monitor
         self._failed_hosts: dict[str, ListingFailed] = {}
 
-    def wheels_of(self, name: str, package: Package) -> Iterator[Wheel]:
+    def wheels_of(self, name: str, package: Package) -> Iterator[PublishedWheel]:
         if package.pypi:
             yield from (replace(wheel, url=None) for wheel in self._page(self._addresses.pypi, name))
         for repository in package.github[:1]:
@@ -62,11 +62,11 @@ class Publishers:
             if not url.startswith(self._addresses.github + "/"):
                 return
 
-    def torch_wheels(self, name: str, cuda: Pair) -> list[Wheel]:
+    def torch_wheels(self, name: str, cuda: MajorMinor) -> list[PublishedWheel]:
         wheels = self._page(f"{self._addresses.torch}/{cuda_tag(cuda)}", name)
         return [wheel for wheel in wheels if wheel.version.local == cuda_tag(cuda) and not wheel.version.is_prerelease]
 
-    def triton_for(self, torch: Pair) -> Pair | None:
+    def triton_for(self, torch: MajorMinor) -> MajorMinor | None:
         wheels = [
             wheel
             for wheel in self._page(self._addresses.pypi, "torch")
@@ -74,7 +74,9 @@ class Publishers:
         ]
         return published.triton_of(self._metadata(max(wheels, key=lambda wheel: wheel.version))) if wheels else None
 
-    def release_of(self, torch: Wheel, cuda: Pair, python: Python, others: list[Wheel]) -> TorchRelease | None:
+    def release_of(
+        self, torch: PublishedWheel, cuda: MajorMinor, python: Python, others: list[PublishedWheel]
+    ) -> TorchRelease | None:
         """The newest torchvision and torchaudio whose own metadata accepts this torch."""
         public, companions = Version(torch.version.public), []
         for name in ("torchvision", "torchaudio"):
@@ -89,18 +91,18 @@ class Publishers:
                 return None
         return TorchRelease(str(public), companions[0], companions[1], (cuda,), f"=={dotted(python.minor)}.*", False)
 
-    def size_of(self, wheel: Wheel) -> int | None:
+    def size_of(self, wheel: PublishedWheel) -> int | None:
         """The torch index states no sizes."""
         response = self._get(wheel.url, "*/*", "HEAD") if wheel.url else None
         length = response.headers.get("content-length", "") if response else ""
         return int(length) or None if length.isdecimal() else None
 
-    def _page(self, index: str, name: str) -> list[Wheel]:
+    def _page(self, index: str, name: str) -> list[PublishedWheel]:
         response = self._get(f"{index.rstrip('/')}/{name}/", "text/html")
         wheels = published.page_wheels(response.text, str(response.url)) if response else ()
         return [wheel for wheel in wheels if wheel.name == name]
 
-    def _metadata(self, wheel: Wheel) -> str:
+    def _metadata(self, wheel: PublishedWheel) -> str:
         if response := self._get(f"{wheel.url}.metadata", "*/*"):
             return response.text
         size = self.size_of(wheel)

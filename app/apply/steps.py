@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
-from app.changes import holders, journal, points
+from app.changes import holders, journal, restore_points
 from app.changes.launchers import stale_launchers
-from app.changes.points import Change, RestorePoint
 from app.changes.preflight import preflight
+from app.changes.restore_points import Change, RestorePoint
 from app.changes.sites import site_of
 from app.changes.transaction import Transaction, begin
 from app.core.errors import SageUpError
@@ -56,14 +56,14 @@ def take_out(layout: Layout, point: RestorePoint, parts: Collection[Part], monit
     from app.changes.restore import restore
 
     with journal.exclusive(layout.root) as root:
-        if points.point_ids(root)[-1:] != [point.id]:
+        if restore_points.point_ids(root)[-1:] != [point.id]:
             raise SageUpError(_("Something else has been installed or undone since."), _("Use Undo instead."))
-        current = points.read_point(root, point.id)
+        current = restore_points.read_point(root, point.id)
         if current.parts.isdisjoint(parts):
             return current
         holders.require_free(root, site_of(layout), monitor)
         restore(root, current, monitor, parts)
-        rest = points.read_point(root, point.id) if current.parts.difference(parts) else None
+        rest = restore_points.read_point(root, point.id) if current.parts.difference(parts) else None
     for launcher in stale_launchers(layout.root, site_of(layout)):
         monitor.emit(Notice(launcher.warning, "warning"))
     return rest

@@ -9,15 +9,15 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from app.catalog.index import curated_rules
+from app.catalog.publishers import Publishers
 from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.jobs.known import curated_rules
-from app.jobs.publishers import Publishers
 from app.resolver.builds import Torch, dotted
 from app.resolver.index import Index, Listings
 from app.resolver.rules import FORMAT, SAGE, TRITON, check_format
 from app.resolver.target import Target
-from app.resolver.wheels import Python, Wheel
+from app.resolver.wheels import PublishedWheel, Python
 
 _PYTHONS = [Python((3, minor), "win_amd64") for minor in range(10, 15)]
 _COMMON_CARD = (8, 9)
@@ -57,16 +57,16 @@ def curate(path: Path, publishers: Publishers | None = None) -> Curation:
     )
 
 
-def _read(path: Path) -> tuple[Wheel, ...]:
+def _read(path: Path) -> tuple[PublishedWheel, ...]:
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored)
-        return tuple(map(Wheel.from_row, stored["wheels"]))
+        return tuple(map(PublishedWheel.from_row, stored["wheels"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SageUpError(_("The index {path} cannot be read: {error}.").format(path=path, error=error)) from error
 
 
-def _listed(publishers: Publishers, index: Index) -> Iterator[Wheel]:
+def _listed(publishers: Publishers, index: Index) -> Iterator[PublishedWheel]:
     for name, package in index.rules.packages.items():
         yield from publishers.wheels_of(name, package)
     releases = index.rules.torch_releases

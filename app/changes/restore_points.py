@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.changes import disk, stored
-from app.changes.stored import POINTS
+from app.changes import disk, state_folder
+from app.changes.state_folder import POINTS
 from app.changes.tree import checked
 from app.core.plan import Part
 
@@ -99,11 +99,11 @@ def read_point(root: Path, point_id: int) -> RestorePoint:
         made_for = {str(name): str(version) for name, version in dict(fields.get("made_for", {})).items()}
         return RestorePoint(point_id, datetime.fromisoformat(fields["created"]), changes, int(fields["size"]), made_for)
 
-    return stored.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
+    return state_folder.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
 
 
 def read_inventory(root: Path, point_id: int) -> Inventory:
-    return stored.read(disk.unlimited(root) / folder_of(point_id) / INVENTORY, _parse_inventory)
+    return state_folder.read(disk.unlimited(root) / folder_of(point_id) / INVENTORY, _parse_inventory)
 
 
 def _parse_inventory(fields: Any) -> Inventory:
@@ -125,5 +125,5 @@ def write_point(folder: Path, point: RestorePoint, inventory: Inventory) -> None
     summary["made_for"] = dict(point.made_for)
     files = vars(inventory) | {"site": vars(inventory.site), "footprints": list(map(vars, inventory.footprints))}
     folder.mkdir(parents=True, exist_ok=True)
-    disk.write_atomically(folder / SUMMARY, stored.encode(summary), folder / "draft")
-    disk.write_atomically(folder / INVENTORY, stored.encode(files), folder / "draft")
+    disk.write_atomically(folder / SUMMARY, state_folder.encode(summary), folder / "draft")
+    disk.write_atomically(folder / INVENTORY, state_folder.encode(files), folder / "draft")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from app.core.json_data import from_json_data, to_json_data
 from app.core.machine import Machine
-from app.core.plain import from_plain, to_plain
 from app.core.report import Report
 from app.core.resources import config_dir
 
@@ -29,14 +29,14 @@ def remember(machine: Machine, report: Report) -> None:
     measurement = Measurement(report, datetime.now(UTC), _setup(machine))
     with contextlib.suppress(OSError):
         _file(machine).parent.mkdir(parents=True, exist_ok=True)
-        _file(machine).write_text(json.dumps({"format": FORMAT, **to_plain(measurement)}))
+        _file(machine).write_text(json.dumps({"format": FORMAT, **to_json_data(measurement)}))
 
 
 def recall(machine: Machine) -> Measurement | None:
     """None if there was no test, if things have changed since, or if a newer SageUp wrote it."""
     try:
         stored = json.loads(_file(machine).read_bytes())
-        measurement: Measurement = from_plain(Measurement, stored)
+        measurement: Measurement = from_json_data(Measurement, stored)
     except (OSError, ValueError, TypeError, RecursionError):
         return None
     return measurement if stored.get("format") == FORMAT and measurement.setup == _setup(machine) else None
@@ -52,4 +52,4 @@ def _file(machine: Machine) -> Path:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(to_plain(value)).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(to_json_data(value)).encode()).hexdigest()[:24]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from app.changes.points import Site
+from app.changes.restore_points import Site
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
 from app.core.names import canonical_name
 
@@ -23,7 +23,7 @@ class Distribution:
     info: str
 
 
-class Installed:
+class FileOwners:
     def __init__(self, live: Tree, site: Site) -> None:
         self._live, self._site = live, site
         self._folder = live.find(site.site_packages) or site.site_packages

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from app.changes.points import RestorePoint
+from app.apply.steps import apply_plan
 from app.changes.preflight import Misfit
+from app.changes.restore_points import RestorePoint
 from app.core.events import Monitor, Notice
 from app.core.i18n import _
 from app.core.machine import Layout
 from app.core.plan import Part, Plan, Step
-from app.jobs.apply import apply_plan
 from app.resolver.rules import TRITON
 
 

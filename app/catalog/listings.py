@@ -8,6 +8,8 @@ from functools import partial
 
 from packaging.version import Version
 
+from app.catalog.index import curated_index, curated_rules, listings_file, plan_for, remembered_listings
+from app.catalog.publishers import Addresses, ListingFailed, Publishers
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -16,11 +18,8 @@ from app.core.plan import Origin, Outcome
 from app.download.client import make_client
 from app.download.settings import load_settings
 from app.download.sources import index_urls
-from app.jobs.known import curated_index, curated_rules, listings_file, remembered_listings
-from app.jobs.plan import make_plan
-from app.jobs.publishers import Addresses, ListingFailed, Publishers
 from app.resolver import Wishes
-from app.resolver.builds import Pair, Torch
+from app.resolver.builds import MajorMinor, Torch
 from app.resolver.index import Listings
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import TURING, Target
@@ -46,7 +45,7 @@ def listings_could_help(machine: Machine, wishes: Wishes) -> bool:
     if target.python.platform != "win_amd64" or target.card is None or target.card < TURING:
         return False
     try:
-        plan = make_plan(machine, wishes)
+        plan = plan_for(machine, wishes)
     except SageUpError:
         return True  # a version that was asked for may be newer than the index
     artifacts = (step.artifact for step in plan.steps if step.artifact and step.name != "python-headers")
@@ -97,22 +96,22 @@ def _package(publishers: Publishers, name: str) -> Listings:
     return Listings(tuple(publishers.wheels_of(name, curated_rules().packages[name])))
 
 
-def _pairing(publishers: Publishers, torch: Pair) -> Listings:
+def _pairing(publishers: Publishers, torch: MajorMinor) -> Listings:
     triton = publishers.triton_for(torch)
     return Listings(triton_for_torch={torch: triton} if triton else {})
 
 
-def _cudas_of_interest(machine: Machine, wishes: Wishes) -> set[Pair]:
+def _cudas_of_interest(machine: Machine, wishes: Wishes) -> set[MajorMinor]:
     """The torch indexes to read: that of the version asked for, or of the change on offer."""
     version = wishes.versions.get("torch")
     with contextlib.suppress(SageUpError):
-        change = make_plan(machine, wishes).torch_change
+        change = plan_for(machine, wishes).torch_change
         version = version or (change.version if change else None)
     torch = Torch.parse(version)
     return {torch.cuda} if torch and torch.cuda else set()
 
 
-def _torch_sets(publishers: Publishers, target: Target, cuda: Pair) -> Listings:
+def _torch_sets(publishers: Publishers, target: Target, cuda: MajorMinor) -> Listings:
     listed = (wheel for name in ("torch", "torchvision", "torchaudio") for wheel in publishers.torch_wheels(name, cuda))
     wheels = [wheel for wheel in listed if wheel.runs_on(target.python)]
     rules = target.index.rules
@@ -130,7 +129,7 @@ def _torch_sets(publishers: Publishers, target: Target, cuda: Pair) -> Listings:
 
 def _sizes(publishers: Publishers, machine: Machine, wishes: Wishes) -> Listings:
     try:
-        steps = make_plan(machine, wishes).steps
+        steps = plan_for(machine, wishes).steps
     except SageUpError:
         return Listings()
     unsized = {step.artifact.filename for step in steps if step.artifact and not step.size}

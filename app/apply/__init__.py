@@ -1,0 +1,1 @@
+"""Carries out a plan: fetches its files, and hands them to `app.changes` as one restore point."""
