@@ -20,6 +20,7 @@ MOVED: dict[str, str] = {
     # Keep the rows in alphabetical order, so that two changes seldom meet.
     "app.changes.installed": "app.changes.ownership",
     "app.changes.installed:Installed": "app.changes.ownership:FileOwners",
+    "app.changes.launchers": "app.comfy.stale_launchers",
     "app.changes.pe": "app.core.pe",
     "app.changes.points": "app.changes.restore_points",
     "app.changes.stored": "app.changes.state_folder",
@@ -27,7 +28,20 @@ MOVED: dict[str, str] = {
     "app.core.plain": "app.core.json_data",
     "app.core.plain:from_plain": "app.core.json_data:from_json_data",
     "app.core.plain:to_plain": "app.core.json_data:to_json_data",
+    "app.detect.launchers": "app.comfy.managers",
+    "app.detect.layout": "app.comfy.layout",
+    "app.detect.machine": "app.comfy.machine",
+    "app.detect.search": "app.comfy.search",
+    "app.doctor.banner": "app.doctor.logs.banner",
     "app.doctor.causes:Kind": "app.doctor.causes:CauseKind",
+    "app.doctor.decoding": "app.doctor.logs.lines",
+    "app.doctor.launchers": "app.comfy.launchers",
+    "app.doctor.log": "app.doctor.logs.log",
+    "app.doctor.phrases": "app.doctor.logs.phrases",
+    "app.doctor.privacy": "app.core.privacy",
+    "app.doctor.reading": "app.doctor.log_findings",
+    "app.doctor.runs": "app.doctor.logs.runs",
+    "app.doctor.surroundings:user_name": "app.core.privacy:user_name",
     "app.jobs.apply": "app.apply.steps",
     "app.jobs.curate": "app.catalog.curate",
     "app.jobs.fallback": "app.apply.fallback",
@@ -50,7 +64,9 @@ MOVED: dict[str, str] = {
     "app.resolver.wheels:Wheel": "app.resolver.wheels:PublishedWheel",
     "app.ui.kit.controls:Kind": "app.ui.kit.controls:ButtonStyle",
     "app.ui.kit.layouts:Part": "app.ui.kit.layouts:MaybeWidget",
+    "app.verify.startup:known_flags": "app.comfy.flags:known_flags",
     "app.workflow.comparison:Pair": "app.workflow.comparison:PicturePair",
+    "app.workflow.flags": "app.comfy.flags",
 }
 
 

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from app.detect.layout import locate
+from app.comfy.layout import locate
 
 
 def seconds(command: list[str | Path], bytecode: str) -> float:

@@ -18,14 +18,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from app.cli.output import table
+from app.comfy.flags import parse_flags
+from app.comfy.layout import locate
 from app.core.children import child_environment
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.resources import cache_dir
-from app.detect.layout import locate
 from app.workflow.arms import run_arms
 from app.workflow.files import read_workflow
-from app.workflow.flags import parse_flags
 from app.workflow.graph import prepare
 from app.workflow.instances import own_comfy
 

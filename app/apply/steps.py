@@ -5,11 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from app.changes import holders, journal, restore_points
-from app.changes.launchers import stale_launchers
 from app.changes.preflight import preflight
 from app.changes.restore_points import Change, RestorePoint
 from app.changes.sites import site_of
 from app.changes.transaction import Transaction, begin
+from app.comfy.stale_launchers import stale_launchers
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _

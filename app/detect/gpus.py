@@ -24,6 +24,10 @@ def read_gpus(layout: Layout | None = None) -> tuple[tuple[Gpu, ...], str | None
     return (*in_cuda_order(nvidia, _chosen_device(layout)), *others), driver
 
 
+def installed_gpus() -> tuple[tuple[Gpu, ...], str | None]:
+    return read_gpus()
+
+
 def in_cuda_order(gpus: Sequence[Gpu], chosen: str | None) -> list[Gpu]:
     """CUDA numbers cards fastest first, unless told otherwise. `chosen` is such a number, or a UUID."""
     ordered = list(gpus)

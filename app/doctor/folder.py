@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from app.comfy.launchers import FLASH_FLAG, SAGE_FLAG, Launcher, find_launchers, settings_of
 from app.core.events import Monitor
 from app.core.frozen import users_environment
 from app.core.i18n import _
@@ -12,7 +13,6 @@ from app.core.machine import Layout, Machine
 from app.detect.files import is_file, names_in, read_text
 from app.doctor import surroundings
 from app.doctor.causes import Finding, finding
-from app.doctor.launchers import FLASH_FLAG, SAGE_FLAG, Launcher, find_launchers, settings_of
 from app.doctor.nodes import lacking_names
 from app.doctor.surroundings import OldRuntime
 from app.doctor.versions import version_faults

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from app.comfy.launchers import REPAIRED, SAGE_FLAG, new_launcher, repaired_path
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.plan import Action, FileChange, Part, Plan, Step
 from app.doctor.folder import Survey, unmet_flags
-from app.doctor.launchers import REPAIRED, SAGE_FLAG, new_launcher, repaired_path
 from app.doctor.versions import ORDINARY_CARD, version_faults
 from app.resolver import TorchWish, Wishes, upstream
 from app.resolver.index import Index

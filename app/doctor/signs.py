@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from app.core.resources import resource_path
-from app.doctor.log import Log
+from app.doctor.logs.log import Log
 
 _FIRST_LOOKED_AT, _LAST_LOOKED_AT = 60, 20
 _SCOPES = ("line", "near", "trace", "last", "log")

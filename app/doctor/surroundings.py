@@ -1,6 +1,5 @@
 """What Windows and the user's profile hold that can break Triton or torch. All of it is only read."""
 
-import getpass
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.core.machine import Layout
+from app.core.privacy import user_name
 from app.detect.files import child, is_dir, names_in, read_bytes
 from app.resolver.builds import MajorMinor, major_minor
 
@@ -96,12 +96,6 @@ def is_stale(helper: Path, python: str) -> bool:
     content = read_bytes(helper)
     linked = re.search(rb"python(3\d+)t?\.dll", content, re.IGNORECASE)
     return not content or (linked is not None and linked[1].decode() != ours)
-
-
-def user_name() -> str:
-    with suppress(OSError, KeyError, ImportError):
-        return getpass.getuser()
-    return ""
 
 
 def _file_version(path: Path) -> MajorMinor | None:

@@ -12,13 +12,13 @@ from app.changes.recovery import recover
 from app.changes.restore_points import RestorePoint
 from app.changes.sites import ignores_case, live_tree, site_of
 from app.changes.wheels import WheelFile
+from app.comfy.layout import locate
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
 from app.core.plan import Action, Artifact, Origin, Part, Step
 from app.detect.environment import Interpreter, read_interpreter
-from app.detect.layout import locate
 from app.download.fetch import fetch
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.wheels import PublishedWheel, Python

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from app.comfy.flags import combined, output_folder, parse_flags, usual_flags
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -17,7 +18,6 @@ from app.workflow.arms import run_arms
 from app.workflow.client import Comfy
 from app.workflow.comparison import Comparison
 from app.workflow.files import Workflow, newest_workflow, read_workflow
-from app.workflow.flags import combined, output_folder, parse_flags, usual_flags
 from app.workflow.graph import TestGraph, prepare
 from app.workflow.handover import convert
 from app.workflow.instances import Running, find_running, own_comfy

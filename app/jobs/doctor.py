@@ -18,9 +18,9 @@ from app.core.machine import Gpu, Layout, Machine
 from app.core.report import Check
 from app.detect.files import is_dir, names_in
 from app.doctor.causes import CauseKind, Finding, root_first
-from app.doctor.decoding import Line, read_lines
 from app.doctor.folder import examine, survey
-from app.doctor.reading import Reading, UnknownError, read_log
+from app.doctor.log_findings import Reading, UnknownError, read_log
+from app.doctor.logs.lines import Line, read_lines
 from app.jobs.inspect import load_machine
 from app.jobs.undo import history
 

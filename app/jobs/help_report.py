@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from app.core.logs import describe_for_report
 from app.core.machine import Machine
+from app.core.privacy import anonymous
 from app.core.report import Check, Report
 from app.doctor.causes import causes
-from app.doctor.privacy import anonymous
 from app.jobs.doctor import Diagnosis
 from app.verify import results
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from app.catalog.index import bundled, curated_rules
 from app.changes.recovery import recover
+from app.comfy.layout import locate
+from app.comfy.machine import read_machine
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
-from app.detect.layout import locate
-from app.detect.machine import read_machine
 from app.detect.machine_file import describe_machine, read_machine_file
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.builds import Torch
@@ -30,7 +30,7 @@ class Status:
 
 
 def find_installs(monitor: Monitor) -> list[Layout]:
-    from app.detect.search import search, search_roots
+    from app.comfy.search import search, search_roots
 
     return search(search_roots(), monitor)
 

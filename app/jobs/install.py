@@ -7,6 +7,7 @@ from app.changes.holders import require_free
 from app.changes.recovery import recover
 from app.changes.restore_points import RestorePoint
 from app.changes.sites import site_of
+from app.comfy.layout import locate
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -14,7 +15,6 @@ from app.core.logs import log
 from app.core.machine import Layout, Machine
 from app.core.plan import Outcome, Part, Plan
 from app.core.report import Report, Verdict
-from app.detect.layout import locate
 from app.jobs.inspect import load_machine
 from app.jobs.plan import make_plan
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN

@@ -7,9 +7,9 @@ from enum import Enum, auto
 from pathlib import Path
 
 from app.catalog.index import current_index
-from app.changes.launchers import StaleLauncher
 from app.changes.outside_updates import describe_updates
 from app.changes.restore_points import RestorePoint
+from app.comfy.stale_launchers import StaleLauncher
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.machine import Layout, Machine

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from app.comfy.layout import locate
 from app.core import cpu_torch
 from app.core.children import run_child
 from app.core.errors import SageUpError
@@ -21,7 +22,6 @@ from app.core.machine import Layout
 from app.core.plan import Part
 from app.core.resources import cache_dir
 from app.detect.environment import environment_at
-from app.detect.layout import locate
 from app.detect.packages import read_packages
 from app.resolver import Wishes
 

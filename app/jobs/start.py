@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 
 from app.changes.holders import find_holders
-from app.changes.launchers import stale_launchers
 from app.changes.sites import site_of
+from app.comfy.launchers import is_superseded, repaired_path
+from app.comfy.stale_launchers import stale_launchers
 from app.core.children import start_for_the_user
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
-from app.doctor.launchers import is_superseded, repaired_path
 
 _OWN_LAUNCHERS = {"desktop": "Comfy Desktop", "stability-matrix": "Stability Matrix", "pinokio": "Pinokio"}
 _EARLY_EXIT_SECONDS = 2.0

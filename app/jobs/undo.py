@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.changes import disk, holders, journal, restore, restore_points
-from app.changes.launchers import StaleLauncher, stale_launchers
 from app.changes.restore_points import Change, RestorePoint
 from app.changes.sites import site_of
+from app.comfy.stale_launchers import StaleLauncher, stale_launchers
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
 from app.core.i18n import _, ngettext
@@ -38,7 +38,7 @@ def find_root(folder: Path) -> Path:
     start = folder.resolve()
     if start.exists() and (start / STATE_FOLDER).is_dir():
         return start
-    from app.detect.layout import locate
+    from app.comfy.layout import locate
 
     try:
         return locate(folder).root

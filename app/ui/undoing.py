@@ -4,8 +4,8 @@ from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from app.changes.launchers import StaleLauncher
 from app.changes.restore import IncompletePoint
+from app.comfy.stale_launchers import StaleLauncher
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.jobs.overview import Overview

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.comfy.flags import known_flags
 from app.core.children import run_child
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -29,15 +30,6 @@ _NODE_FAILED = re.compile(rf"IMPORT FAILED.*{NODE_FOLDER}")
 class Startup:
     check: Check
     blamed: frozenset[Part] = frozenset()
-
-
-def known_flags(layout: Layout) -> frozenset[str]:
-    """Older ComfyUI versions refuse the flags that they lack."""
-    try:
-        source = (layout.comfy_dir / "comfy/cli_args.py").read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return frozenset()
-    return frozenset(re.findall(r"""["'](--[\w-]+)["']""", source))
 
 
 def scratch_flags(scratch: Path) -> dict[str, list[str]]:

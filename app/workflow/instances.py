@@ -13,6 +13,7 @@ import psutil
 
 from app.changes.holders import find_holders
 from app.changes.sites import site_of
+from app.comfy.flags import Flags, as_words, known_flags, parse_flags
 from app.core.children import started
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -20,9 +21,8 @@ from app.core.i18n import _
 from app.core.machine import Layout
 from app.core.resources import cache_dir
 from app.verify.probe import last_error
-from app.verify.startup import known_flags, scratch_flags
+from app.verify.startup import scratch_flags
 from app.workflow.client import Comfy, Gone
-from app.workflow.flags import Flags, as_words, parse_flags
 
 START_SECONDS = 600
 _POLL_SECONDS = 0.2

@@ -11,10 +11,10 @@ import pytest
 from app.apply.steps import take_out
 from app.changes.restore_points import Change
 from app.changes.transaction import begin
+from app.comfy.layout import locate
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.plan import Part
-from app.detect.layout import locate
 from app.jobs.undo import fix_launchers, forget, history, undo
 from tests.support.shapes import touch
 from tests.support.trees import snapshot

@@ -14,10 +14,10 @@ from app.apply.steps import take_out
 from app.changes import disk, journal
 from app.changes.errors import AlreadyRunning, InUse
 from app.changes.state import write_state_file
+from app.comfy.layout import locate
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice
 from app.core.plan import Part
-from app.detect.layout import locate
 from app.jobs.add import add, plan_add
 from app.jobs.undo import history, undo
 from tests.support.faults import at_operation, before_each_operation, killed_at, raising

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from app.apply.steps import take_out
+from app.comfy.layout import locate
 from app.core.errors import SageUpError
 from app.core.events import Monitor
-from app.detect.layout import locate
 from app.jobs.undo import history, undo
 from tests.support.faults import at_operation, killed_at, raising
 from tests.support.shapes import portable_shape

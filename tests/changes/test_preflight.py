@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.changes.preflight import Misfit, preflight
+from app.comfy.layout import locate
 from app.core.pe import NotPe, read_exports, read_imports
-from app.detect.layout import locate
 from tests.support.shapes import portable_shape
 from tests.support.windows_wheels import windows_wheel
 

@@ -10,9 +10,9 @@ import pytest
 
 from app.apply.steps import apply_steps
 from app.changes.errors import InUse
+from app.comfy.layout import locate
 from app.core.events import Monitor
 from app.core.plan import Action, Artifact, Origin, Part, Step
-from app.detect.layout import locate
 from app.jobs.add import plan_add
 from app.jobs.undo import undo
 from tests.support.servers import serve

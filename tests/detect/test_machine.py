@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import app
+from app.comfy.layout import locate
+from app.comfy.machine import read_machine
 from app.core.errors import SageUpError
 from app.core.machine import Gpu
 from app.detect.cards import gpu_named
 from app.detect.gpus import in_cuda_order
-from app.detect.layout import locate
-from app.detect.machine import read_machine
 from app.detect.machine_file import describe_machine, parse_machine, read_machine_file
 from app.detect.packages import torch_version
 from tests.support.shapes import add_packages, comfy_code, machine_data, pc, portable_shape, touch, windows_venv
@@ -174,7 +174,7 @@ import os, sys
 sys.path += {folders!r}
 os.environ["WINDIR"] = {str(tmp_path)!r}
 from app.detect.gpus import read_gpus
-from app.detect.search import search_roots
+from app.comfy.search import search_roots
 gpus, driver = read_gpus()
 print(gpus[0].name, gpus[0].compute_capability, driver, "C:" in [root.drive for root in search_roots()[1:]])
 """

@@ -8,9 +8,9 @@ import pytest
 
 from app.catalog.index import curated_rules
 from app.core.resources import resource_path
-from app.doctor.banner import read_banner
 from app.doctor.causes import causes
-from app.doctor.log import Log
+from app.doctor.logs.banner import read_banner
+from app.doctor.logs.log import Log
 from app.doctor.signs import signs
 from tests.support.logs import EXPECTED, FORMS, ROOT, banner, causes_of, diagnose, failed_job, job, trace
 

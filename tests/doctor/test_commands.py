@@ -10,7 +10,7 @@ import pytest
 from app.cli.main import run
 from app.core.children import Finished
 from app.core.events import Monitor
-from app.doctor.privacy import anonymous
+from app.core.privacy import anonymous
 from app.jobs.doctor import diagnose_folder, with_compile_test
 from app.jobs.help_report import help_report
 from app.kernels_bundle.packing import BUNDLE_DIR

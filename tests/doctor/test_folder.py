@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.comfy.launchers import find_launchers
+from app.comfy.layout import locate
 from app.core.events import Monitor
 from app.core.plan import Action
-from app.detect.layout import locate
-from app.doctor.launchers import find_launchers
 from app.jobs.doctor import diagnose_folder
 from app.jobs.repair import propose_repair, repair
 from app.jobs.undo import undo

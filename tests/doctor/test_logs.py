@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.errors import SageUpError
-from app.doctor.decoding import LONGEST_LINE, read_lines
-from app.doctor.runs import last_run
+from app.doctor.logs.lines import LONGEST_LINE, read_lines
+from app.doctor.logs.runs import last_run
 from app.doctor.signs import signs
 from tests.support.logs import EXPECTED, FORMS, banner, causes_of, diagnose, example, job
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from app.comfy.launchers import repaired_path
+from app.comfy.layout import locate
 from app.core.errors import SageUpError
-from app.detect.layout import locate
-from app.doctor.launchers import repaired_path
 from app.jobs.inspect import load_machine
 from app.jobs.start import launch_command, start_comfyui
 from tests.support.shapes import comfy_code, portable_shape

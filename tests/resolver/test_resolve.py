@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from app.comfy.layout import locate
 from app.core.errors import SageUpError
 from app.core.plan import Action, Casualty, Part
 from app.detect.cards import gpu_named
-from app.detect.layout import locate
 from app.detect.machine_file import parse_machine
 from app.resolver import TorchWish
 from tests.support.plans import KERNELS, STAND_IN, plan_for, versions

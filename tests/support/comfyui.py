@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from app.cli.main import run
+from app.comfy.layout import locate
 from app.core.children import started
-from app.detect.layout import locate
 from app.workflow.client import Comfy
 from tests.support.profiles import probed, write_profile
 

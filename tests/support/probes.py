@@ -4,7 +4,7 @@ import json
 import os
 import venv
 
-from app.detect.layout import locate
+from app.comfy.layout import locate
 from app.kernels_bundle.packing import KERNELS, bundled_wheel
 from tests.support.shapes import add_packages, comfy_code, touch
 

@@ -9,8 +9,8 @@ import pytest
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QLabel, QPushButton
 
+from app.comfy.layout import locate
 from app.core import i18n
-from app.detect.layout import locate
 from app.detect.machine_file import parse_machine
 from app.ui.kit.theme import DARK, LIGHT
 from app.ui.pages import PAGES

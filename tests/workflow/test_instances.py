@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from app.comfy.flags import parse_flags
+from app.comfy.layout import locate
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor
-from app.detect.layout import locate
-from app.workflow.flags import parse_flags
 from app.workflow.instances import own_comfy
 from tests.support.shapes import portable_shape
 

@@ -4,8 +4,8 @@ import click
 
 from app.changes.recovery import recover
 from app.cli.output import Result, Terminal, folder_argument, job_command
+from app.comfy.layout import locate
 from app.core.i18n import _
-from app.detect.layout import locate
 from app.jobs.undo import find_stale_launchers, fix_launchers
 
 

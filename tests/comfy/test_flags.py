@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.comfy.flags import as_words, combined, launcher_words, output_folder, parse_flags, usual_flags
+from app.comfy.layout import locate
 from app.core.machine import Machine
-from app.detect.layout import locate
-from app.workflow.flags import as_words, combined, launcher_words, output_folder, parse_flags, usual_flags
 from tests.support.scenes import RTX_4090
 from tests.support.shapes import portable_shape
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from app.core.machine import Gpu, Machine
-from app.doctor import banner as banners
-from app.doctor.banner import Banner, read_banner
 from app.doctor.causes import CauseKind, Finding, causes, finding, root_first
-from app.doctor.decoding import Line
-from app.doctor.log import Log
-from app.doctor.runs import last_run
+from app.doctor.logs import banner as banners
+from app.doctor.logs.banner import Banner, read_banner
+from app.doctor.logs.lines import Line
+from app.doctor.logs.log import Log
+from app.doctor.logs.runs import last_run
 from app.doctor.signs import Sighting, Sign, sightings, signs
 from app.doctor.versions import version_faults
 from app.resolver.rules import Rules

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from app.core.machine import Gpu, Machine
 from app.detect.cards import gpu_named
-from app.doctor.log import Log
+from app.doctor.logs.log import Log
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
 from app.resolver.target import TURING, Target

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from app.comfy.layout import layout_at
+from app.comfy.managers import recorded_folders
 from app.core.events import Monitor, Progress
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.detect.launchers import recorded_folders
-from app.detect.layout import layout_at
 
 _DEPTH = 5
 _PROMISING = ("comfy", "stabilitymatrix", "stability matrix", "pinokio", "packages")

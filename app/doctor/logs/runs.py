@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import islice
 
-from app.doctor.decoding import Line
-from app.doctor.phrases import Haystack, plain
+from app.doctor.logs.lines import Line
+from app.doctor.logs.phrases import Haystack, plain
 
 _THIN_AFTER_CHARACTERS = 3_000_000
 _ENDS_KEPT = 1500

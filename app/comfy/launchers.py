@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.comfy.flags import known_flags
 from app.core.machine import Layout
 from app.detect.files import is_file, names_in, read_bytes
-from app.verify.startup import known_flags
 
 SAGE_FLAG, FLASH_FLAG = "--use-sage-attention", "--use-flash-attention"
 REPAIRED = "_repaired"

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from app.comfy.layout import locate
+from app.comfy.search import search
 from app.core.errors import SageUpError
 from app.core.events import Monitor
-from app.detect.layout import locate
-from app.detect.search import search
 from tests.support.shapes import comfy_code, portable_shape, touch, windows_venv
 
 

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 
-from app.doctor.decoding import Line
-from app.doctor.phrases import Haystack, plain
+from app.doctor.logs.lines import Line
+from app.doctor.logs.phrases import Haystack, plain
 
 _NEAR = 4
 _LONGEST_TRACE = 400

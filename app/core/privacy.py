@@ -1,8 +1,8 @@
 """Takes names and secrets out of text that is meant for the public."""
 
+import getpass
 import re
-
-from app.doctor.surroundings import user_name
+from contextlib import suppress
 
 _HIDDEN = "***"
 _PRIVATE = (
@@ -14,6 +14,12 @@ _PRIVATE = (
     r"()(?<![\w.+-])[\w.+-]{1,64}@[\w-]+\.[A-Za-z][\w.]+",
 )
 _ALSO_PLAIN_WORDS = ("user", "root", "admin", "comfy", "comfyui", "python", "torch", "triton", "sage", "nvidia")
+
+
+def user_name() -> str:
+    with suppress(OSError, KeyError, ImportError):
+        return getpass.getuser()
+    return ""
 
 
 def anonymous(text: str) -> str:

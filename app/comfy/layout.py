@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from app.comfy import managers
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.detect import launchers
 from app.detect.environment import Environment, environment_at
 from app.detect.files import child, is_dir, is_file, names_in
 
@@ -80,7 +80,7 @@ def _with_venv(code: Path) -> Layout | None:
     if not found:
         return None
     environment = min(found, key=lambda each: (each.prefix.parent != code, not is_dir(each.site_packages / "torch")))
-    if is_dir(parent / "standalone-env") or parent in launchers.desktop_folders():
+    if is_dir(parent / "standalone-env") or parent in managers.desktop_folders():
         return _layout("desktop", parent, code, code, environment)
     if code.name == "app" and (is_file(parent / "pinokio.js") or parent.parent.name == "api"):
         return _layout("pinokio", parent, code, code, environment)
@@ -92,7 +92,7 @@ def _with_conda(code: Path) -> Layout | None:
     """Nothing ties a conda environment to a folder, so it counts only if it alone holds ComfyUI's own package."""
     serving = [
         environment
-        for environment in filter(None, map(environment_at, launchers.conda_environments()))
+        for environment in filter(None, map(environment_at, managers.conda_environments()))
         if is_dir(environment.site_packages / "comfyui_frontend_package")
     ]
     return _layout("conda", code, code, code, serving[0]) if len(serving) == 1 else None
@@ -101,7 +101,7 @@ def _with_conda(code: Path) -> Layout | None:
 def _split_desktop(folder: Path) -> Layout | None:
     if not (is_dir(folder / "custom_nodes") or is_dir(folder / "ComfyUI")):
         return None
-    for install in launchers.split_installs():
+    for install in managers.split_installs():
         base, code = install.base.resolve(), install.code.resolve()
         if folder in (base, code, code.parent) and is_file(code / "main.py"):
             prefix = install.python.parent.parent.resolve() if install.python else base / ".venv"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from app.comfy.managers import roaming
 from app.core.machine import Layout, Machine
 from app.detect.files import read_bytes, read_json
-from app.detect.launchers import roaming
 
 Flags = dict[str, list[str]]
 """Each flag with its values."""
@@ -28,6 +28,15 @@ def parse_flags(words: Sequence[str]) -> Flags:
         else:
             values.append(word)
     return flags
+
+
+def known_flags(layout: Layout) -> frozenset[str]:
+    """Older ComfyUI versions refuse the flags that they lack."""
+    try:
+        source = (layout.comfy_dir / "comfy/cli_args.py").read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return frozenset()
+    return frozenset(re.findall(r"""["'](--[\w-]+)["']""", source))
 
 
 def as_words(flags: Flags) -> list[str]:
