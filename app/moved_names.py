@@ -13,6 +13,7 @@ from __future__ import annotations  # run.py must get far enough to tell an old 
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -42,6 +43,8 @@ MOVED: dict[str, str] = {
     "app.doctor.reading": "app.doctor.log_findings",
     "app.doctor.runs": "app.doctor.logs.runs",
     "app.doctor.surroundings:user_name": "app.core.privacy:user_name",
+    "app.doctor.versions": "app.resolver.fit",
+    "app.doctor.versions:version_faults": "app.resolver.fit:causes_in_versions",
     "app.jobs.apply": "app.apply.steps",
     "app.jobs.curate": "app.catalog.curate",
     "app.jobs.fallback": "app.apply.fallback",
@@ -60,6 +63,9 @@ MOVED: dict[str, str] = {
     "app.jobs.unpack": "app.download.seven_zip",
     "app.resolver.builds:Pair": "app.resolver.builds:MajorMinor",
     "app.resolver.builds:pair": "app.resolver.builds:major_minor",
+    "app.resolver.drift": "app.resolver.fit",
+    "app.resolver.drift:Drift": "app.resolver.fit:Mismatch",
+    "app.resolver.drift:find_drift": "app.resolver.fit:find_mismatches",
     "app.resolver.rules:Card": "app.resolver.rules:CardNeeds",
     "app.resolver.wheels:Wheel": "app.resolver.wheels:PublishedWheel",
     "app.ui.kit.controls:Kind": "app.ui.kit.controls:ButtonStyle",
@@ -90,7 +96,7 @@ class Forwarder:
         """What `module.name` is today."""
         if new_place := self._table.get(f"{module}:{name}"):
             new_module, new_name = new_place.split(":")
-            return getattr(importlib.import_module(new_module), new_name)
+            return attrgetter(new_name)(importlib.import_module(new_module))
         if module in self._table and not name.startswith("__"):
             return getattr(importlib.import_module(self._table[module]), name)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ SAGEUP_WINE_RIG names, and makes one in .rigs/wine if there is none.
 import argparse
 import hashlib
 import os
-import runpy
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VERSION = runpy.run_path(str(ROOT / "app" / "__init__.py"))["__version__"]
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "app" / "__init__.py").read_text("utf-8"))[0]
 ON_WINDOWS = sys.platform == "win32"
 NOTICES = "THIRD-PARTY-NOTICES.txt"
 SETUP_LIMIT_BYTES = 45_000_000

@@ -20,14 +20,28 @@ from app.resolver.wishes import Bundled, OwnWheel, Wishes
 
 @cache
 def curated_rules() -> Rules:
-    return parse_rules(tomllib.loads(resource_path("index", "rules.toml").read_text("utf-8")))
+    return _read_rules(resource_path("index"))
 
 
 @cache
 def curated_index() -> Index:
-    stored = json.loads(resource_path("index", "wheels.json").read_bytes())
+    """The index that ships with the app."""
+    return read_index(resource_path("index"))
+
+
+def read_index(folder: Path) -> Index:
+    """Reads the rules.toml and wheels.json in a folder."""
+    return Index(_read_rules(folder), read_wheels(folder / "wheels.json"))
+
+
+def read_wheels(path: Path) -> tuple[PublishedWheel, ...]:
+    stored = json.loads(path.read_bytes())
     check_format(stored)
-    return Index(curated_rules(), tuple(map(PublishedWheel.from_row, stored["wheels"])))
+    return tuple(map(PublishedWheel.from_row, stored["wheels"]))
+
+
+def _read_rules(folder: Path) -> Rules:
+    return parse_rules(tomllib.loads((folder / "rules.toml").read_text("utf-8")))
 
 
 def current_index() -> Index:

@@ -15,11 +15,11 @@ from app.doctor import surroundings
 from app.doctor.causes import Finding, finding
 from app.doctor.nodes import lacking_names
 from app.doctor.surroundings import OldRuntime
-from app.doctor.versions import version_faults
 from app.resolver.builds import dotted, major_minor
+from app.resolver.fit import Mismatch, card_is_unsupported, find_mismatches
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
-from app.resolver.target import TURING, Target
+from app.resolver.target import Target
 
 _PROVIDERS = {SAGE_FLAG: (SAGE, "sageup-sageattention"), FLASH_FLAG: ("flash-attn",)}
 
@@ -97,24 +97,27 @@ def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:
 
 
 def _packages(found: Survey) -> Iterator[Finding]:
-    machine, target, packages = found.machine, found.target, found.machine.packages
-    card = [machine.gpu.name] if machine.gpu else []
-    for cause, name in version_faults(machine, target):
-        if cause == "torch-cpu-build" and not (target.card or SAGE in packages):
-            continue  # right for a PC with no NVIDIA card
-        shown = dict.fromkeys((name, "triton" if cause == "triton-duplicate" else "torch"))
-        driver = [_("NVIDIA driver {version}").format(version=machine.driver)] * (cause == "driver-too-old")
-        yield finding(cause, ", ".join([*(f"{each} {packages[each]}" for each in shown), *card, *driver]))
+    for mismatch in find_mismatches(found.machine, found.target.index.rules):
+        yield finding(mismatch.cause, _evidence_of(mismatch, found))
     for name, python in found.other_python.items():
         evidence = _("{name} was built for Python {built}, and ComfyUI has Python {present}.")
-        yield finding("wrong-python", evidence.format(name=name, built=python, present=machine.python))
-    if SAGE in packages and _card_is_unsupported(found) and target.python.on_windows:
-        yield finding("gpu-unsupported", ", ".join([f"{SAGE} {packages[SAGE]}", *card]))
-    elif SAGE in packages and not found.has_triton and target.python.on_windows:
-        yield finding("triton-not-installed", _("SageAttention is installed, but Triton, which it needs, is not."))
-    if found.has_triton and not machine.has_headers and target.python.on_windows:
+        yield finding("wrong-python", evidence.format(name=name, built=python, present=found.machine.python))
+
+
+def _evidence_of(mismatch: Mismatch, found: Survey) -> str:
+    machine = found.machine
+    if mismatch.cause == "python-headers-missing":
         evidence = _("{folder} has no include and libs folders for Python {version}.")
-        yield finding("python-headers-missing", evidence.format(folder=found.layout.prefix, version=machine.python))
+        return evidence.format(folder=found.layout.prefix, version=machine.python)
+    if mismatch.package not in machine.packages or mismatch.cause.endswith("-build-faulty"):
+        return mismatch.text
+    names = dict.fromkeys((mismatch.package, TRITON if mismatch.cause == "triton-duplicate" else "torch"))
+    facts = [f"{name} {machine.packages[name]}" for name in names if name in machine.packages]
+    if machine.gpu:
+        facts.append(machine.gpu.name)
+    if mismatch.cause == "driver-too-old":
+        facts.append(_("NVIDIA driver {version}").format(version=machine.driver))
+    return ", ".join(facts)
 
 
 def _launchers(found: Survey) -> Iterator[Finding]:
@@ -125,7 +128,7 @@ def _launchers(found: Survey) -> Iterator[Finding]:
             written = mistake.written.encode("utf-8", "replace").decode()
             yield finding("launch-flag-typo", evidence.format(file=name, flag=written))
         for flag in unmet_flags(launcher, found.machine, found.layout):
-            cause = "gpu-unsupported" if _card_is_unsupported(found) else "sage-not-installed"
+            cause = "gpu-unsupported" if card_is_unsupported(found.machine, found.target) else "sage-not-installed"
             evidence = _("{file} has the option {flag}, and what that needs is not installed.").format(
                 file=name, flag=flag
             )
@@ -152,10 +155,6 @@ def _surroundings(found: Survey) -> Iterator[Finding]:
         if surroundings.is_stale(helper, found.machine.python):
             yield finding("triton-cache-stale", _("{file} was not built for this Python.").format(file=helper))
             return
-
-
-def _card_is_unsupported(found: Survey) -> bool:
-    return found.machine.gpu is not None and (found.target.card or (0, 0)) < TURING
 
 
 def _built_for_another_python(machine: Machine, layout: Layout, names: list[str]) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from app.doctor.logs.lines import Line
 from app.doctor.logs.log import Log
 from app.doctor.logs.runs import last_run
 from app.doctor.signs import Sighting, Sign, sightings, signs
-from app.doctor.versions import version_faults
+from app.resolver.fit import causes_in_versions
 from app.resolver.rules import Rules
 
 _UNKNOWN_SHOWN = 5
@@ -76,7 +76,7 @@ def _by_versions(log: Log, banner: Banner, seen: list[Sighting]) -> Iterator[Sig
     if ours and banner.card_is_unsupported:
         yield Sighting(Sign("gpu-unsupported"), log, ours[0])
     only_a_list = "got prompt" not in log.text and "starting server" not in log.text and not log.failures
-    for cause, package in version_faults(banner.machine, banner.target):
+    for cause, package in causes_in_versions(banner.machine, banner.target):
         source, position = banner.places[package]
         if cause == "torch-cpu-build":
             counts = source is log and "cpu-wanted" not in banner.facts and "+cpu" in banner.machine.packages["torch"]

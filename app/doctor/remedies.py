@@ -10,8 +10,8 @@ from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.plan import Action, FileChange, Part, Plan, Step
 from app.doctor.folder import Survey, unmet_flags
-from app.doctor.versions import ORDINARY_CARD, version_faults
 from app.resolver import TorchWish, Wishes, upstream
+from app.resolver.fit import ORDINARY_CARD, causes_in_versions
 from app.resolver.index import Index
 from app.resolver.resolve import resolve
 from app.resolver.rules import SAGE, TRITON
@@ -22,11 +22,11 @@ from app.resolver.wishes import Bundled
 _NEW_TORCH = {"torch-cpu-build", "torch-gpu-arch-mismatch"}
 _NEW_SAGE = {
     "sage-not-installed", "sage-torch-abi-mismatch", "sage-too-old", "source-build-failed", "wrong-python",
-    "black-output", "native-abort",
+    "black-output", "native-abort", "sage-build-faulty",
 }  # fmt: skip
 _NEW_TRITON = {
     "triton-not-installed", "triton-torch-mismatch", "triton-gpu-mismatch", "triton-duplicate", "wrong-python",
-    "cc-env-broken",
+    "cc-env-broken", "triton-build-faulty",
 }  # fmt: skip
 _REINSTALLED = {"triton-duplicate": TRITON, "sage-torch-abi-mismatch": SAGE}
 """A log can show that these are damaged though their versions look right."""
@@ -58,7 +58,7 @@ def repair_plan(found: Survey, causes: Collection[str], index: Index, bundled: B
 def _package_plan(found: Survey, causes: set[str], index: Index, bundled: Bundled) -> Plan:
     damaged = {name for cause, name in _REINSTALLED.items() if cause in causes} | found.other_python.keys()
     machine = _with_damage(found.machine, damaged, index)
-    faults = list(version_faults(machine, found.target))
+    faults = list(causes_in_versions(machine, found.target))
     broken = {
         name for cause, name in faults if cause == "extension-torch-mismatch" and index.rules.packages[name].extra
     }

@@ -16,7 +16,7 @@ from app.core.machine import Layout, Machine
 from app.detect.machine_file import describe_machine, read_machine_file
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.builds import Torch
-from app.resolver.drift import Drift, find_drift
+from app.resolver.fit import Mismatch, find_mismatches
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Status:
     machine: Machine
     active: Mapping[str, str]
     """Name to version, of the attention packages and our node that are installed and have not drifted."""
-    drift: tuple[Drift, ...]
+    drift: tuple[Mismatch, ...]
     outdated: tuple[str, ...]
     """Our own parts of which this app holds another version."""
 
@@ -59,7 +59,7 @@ def status(folder: Path) -> Status:
 
 def status_of(machine: Machine) -> Status:
     rules = curated_rules()
-    drift = tuple(find_drift(machine, rules))
+    drift = tuple(find_mismatches(machine, rules))
     watched = [*rules.packages, "triton", "comfy-kitchen", KERNELS, SAGE_STAND_IN]
     installed = {name: machine.packages.get(name) for name in watched} | {"node": machine.node_version}
     drifted = {each.name for each in drift}

@@ -327,16 +327,20 @@ def test_a_notice_at_start_up_counts_once_the_node_fails_for_it():
     assert causes_of(log) == ["sage-not-installed"]
 
 
+ONLY_IN_A_FOLDER = {"sage-build-faulty", "triton-build-faulty"}
+
+
 def test_each_of_the_39_causes_has_two_different_logs_here():
     counts = Counter(cause for ids, logs in CASES.items() for cause in ids.split() for _log in set(logs))
-    assert len(causes()) == 39
-    assert {cause for cause in causes() if counts[cause] >= 2} == causes().keys() >= set().union(*EXPECTED.values())
+    of_logs = causes().keys() - ONLY_IN_A_FOLDER
+    assert len(of_logs) == 39
+    assert {cause for cause in causes() if counts[cause] >= 2} == of_logs >= set().union(*EXPECTED.values())
 
 
 def test_the_data_names_only_causes_and_facts_that_exist():
     every = [sign for candidates in signs().values() for sign in candidates]
     named = {name for each in (*every, *causes().values()) for name in each.yields_to} | {sign.cause for sign in every}
-    assert named - {None} == causes().keys()
+    assert named - {None} == causes().keys() - ONLY_IN_A_FOLDER
     assert {fact for sign in every for fact in sign.when | sign.unless} <= read_banner(
         Log([]), Log([]), curated_rules()
     ).answers.keys()

@@ -9,15 +9,16 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from app.catalog.index import curated_index, curated_rules
 from app.core.plan import Action, Origin, Part
+from app.doctor.causes import causes
 from app.resolver import TorchWish, Wishes
 from app.resolver.builds import Build, Torch
 from app.resolver.choices import list_choices
 from app.resolver.extras import extra_names
+from app.resolver.fit import find_mismatches
 from app.resolver.steps import after
 from app.resolver.wheels import PublishedWheel
-from tests.support.plans import KERNELS, STAND_IN, plan_for, versions
+from tests.support.plans import INDEX, KERNELS, STAND_IN, plan_for, versions
 from tests.support.shapes import CARDS, pc
 
 TRITONS = {4: 1, 5: 1, 6: 2, 7: 3, 8: 4, 9: 5, 10: 6, 11: 6, 12: 7, 13: 7, 14: 8}
@@ -25,7 +26,7 @@ BAD_SAGE = re.compile(r"torch.*post[125]$|rocm|\+cu128torch2\.8\.0$|^1\.")
 
 
 def installed(name, *others):
-    known = sorted({str(wheel.version) for wheel in curated_index().wheels if wheel.name == name})
+    known = sorted({str(wheel.version) for wheel in INDEX.wheels if wheel.name == name})
     return st.none() | st.sampled_from([*known, *others])
 
 
@@ -52,7 +53,7 @@ wishes = st.fixed_dictionaries(
     {
         "parts": st.none() | st.frozensets(st.sampled_from(list(Part))),
         "torch": st.sampled_from(list(TorchWish)),
-        "extras": st.frozensets(st.sampled_from(extra_names(curated_rules()))),
+        "extras": st.frozensets(st.sampled_from(extra_names(INDEX.rules))),
     }
 )
 
@@ -119,11 +120,21 @@ def test_a_plan_that_is_carried_out_leaves_a_fine_machine(machine):
     assert again.torch_change is None
 
 
+@settings(max_examples=100)
+@given(machines)
+def test_every_mismatch_is_a_cause_and_a_whole_plan_leaves_none_in_sage_or_triton(machine):
+    assert {each.cause for each in find_mismatches(machine, INDEX.rules)} <= causes().keys()
+    plan = plan_for(machine, torch=TorchWish.IF_NEEDED)
+    if plan.outcome in ("install", "already-fine"):
+        left = find_mismatches(after(machine, plan.steps), INDEX.rules)
+        assert not [each for each in left if each.name in ("sageattention", "triton-windows", "triton", "torch")]
+
+
 @settings(max_examples=25)
 @given(machines, st.data())
 def test_every_version_on_offer_can_be_picked(machine, data):
     machine = replace(machine, packages={"torch": machine.packages["torch"]})
-    for name, offered in list_choices(machine, curated_index(), Wishes()).versions.items():
+    for name, offered in list_choices(machine, INDEX, Wishes()).versions.items():
         version = data.draw(st.sampled_from(offered)).version
         assert after(machine, plan_for(machine, versions={name: version}).steps).packages[name] == version
 

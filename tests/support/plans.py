@@ -1,11 +1,14 @@
-"""Plans against the curated index, with fixed bundled parts."""
+"""Plans against a frozen copy of the index and fixed bundled parts, so that a new wheel changes no test."""
 
-from app.catalog.index import curated_index
+from pathlib import Path
+
+from app.catalog.index import read_index
 from app.core.plan import Artifact, Origin
 from app.resolver import Wishes
 from app.resolver.resolve import resolve
 from app.resolver.wishes import Bundled, OwnWheel
 
+INDEX = read_index(Path(__file__).parents[1] / "cases" / "frozen-index")
 KERNELS, STAND_IN = "sageup-kernels", "sageup-sageattention"
 BUNDLED = Bundled(
     *(OwnWheel(name, "1.0", Artifact(name, Origin.BUNDLED, size=1)) for name in (KERNELS, STAND_IN)), "1.0"
@@ -13,7 +16,7 @@ BUNDLED = Bundled(
 
 
 def plan_for(machine, **wishes):
-    return resolve(machine, curated_index(), Wishes(**wishes), BUNDLED)
+    return resolve(machine, INDEX, Wishes(**wishes), BUNDLED)
 
 
 def versions(plan):
