@@ -87,7 +87,7 @@ def _fields(text: str) -> set[tuple[str | None, ...]] | None:
 
 def _texts_in_code(root: Path) -> Iterator[tuple[Path, str | tuple[str, ...]]]:
     for path in sorted((root / "app").rglob("*.py")):
-        if "kernels_bundle" not in path.parts:
+        if "kernels_bundle" not in path.parts or path.name == "table.py":  # the app reads that one too
             yield from ((path, found[1]) for found in extract.extract_from_file("python", path, _KEYWORDS))
 
 

@@ -3,8 +3,6 @@ from html.parser import HTMLParser
 
 import pytest
 
-from app.kernels_bundle.packing import source_files
-from app.workflow.counts import EXPLANATIONS
 from app.workflow.report import anonymous, render_report
 from tests.support.comparisons import arm, comparison
 
@@ -62,8 +60,3 @@ def test_no_name_and_no_folder_is_shared(monkeypatch):
     assert not re.search(r"ann_|Users|Bo Li", report)
     assert anonymous("/home/bo/out/x.png") == anonymous("\\\\nas\\bo\\x.png") == "x.png"
     assert anonymous("Canny before/after") == "Canny before/after"
-
-
-def test_the_app_can_explain_every_reason_that_the_node_gives():
-    explained = re.findall(r'^    "([a-z-]+)": "', source_files("comfy_node")["runs.py"].decode(), re.MULTILINE)
-    assert set(explained) == EXPLANATIONS.keys()

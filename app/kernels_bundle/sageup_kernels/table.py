@@ -1,0 +1,247 @@
+"""The backends, reasons and records that the app, the probes, the router and the node share.
+
+The app imports this module, so it must never import torch, or any other module of this package.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypedDict
+
+KERNELS_PACKAGE = "sageup-kernels"
+QUALITIES = ("exact", "balanced", "fastest")
+PROFILE_FILE, PROFILE_FORMAT = "profile.json", 1
+CLEAR_WIN = 0.97
+"""A backend has to take less than this share of its rival's time. A smaller gain is within the timing's noise."""
+ACCURACY_CHECKS = frozenset({"peaked", "channel-outliers", "token-outliers", "sink", "sinks"})
+"""The checks on data that is hard to quantise. The Balanced quality uses only backends that pass them."""
+
+
+def N_(text: str) -> str:
+    """Marks a text for the app's translators."""
+    return text
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One way to compute attention."""
+
+    name: str
+    label: str
+    package: str
+    quantises: bool = False
+    scratch: float = 0.0
+    """The working memory that a long self-attention call needs, as a multiple of the result's size."""
+    has_32_bit_offsets: bool = False
+    helpers: tuple[str, ...] = ()
+    """Other packages whose update makes its measurements stale."""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.package == KERNELS_PACKAGE
+
+
+_TRITON = ("triton", "triton-windows")
+PYTORCH = Backend("pytorch", "PyTorch", "torch")
+"""What ComfyUI uses when nothing is installed."""
+KITCHEN = Backend("comfy-kitchen", "comfy-kitchen", "comfy-kitchen", quantises=True, scratch=1.5, helpers=_TRITON)
+SAGE = Backend(
+    "sageattention",
+    "SageAttention",
+    "sageattention",
+    quantises=True,
+    scratch=2.0,
+    has_32_bit_offsets=True,
+    helpers=_TRITON,
+)
+OWN_MMA = Backend("sageup-mma", "SageUp", KERNELS_PACKAGE, quantises=True, scratch=0.5)
+OWN_WGMMA = Backend("sageup-wgmma", "SageUp Hopper", KERNELS_PACKAGE, quantises=True, scratch=0.9)
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        PYTORCH,
+        Backend("sdpa-flash", "PyTorch flash", "torch"),
+        Backend("sdpa-cudnn", "PyTorch cuDNN", "torch"),
+        Backend("sdpa-efficient", "PyTorch efficient", "torch", has_32_bit_offsets=True),
+        KITCHEN,
+        SAGE,
+        OWN_MMA,
+        OWN_WGMMA,
+    )
+}
+
+PACKS_KERNEL = "attention_of_pack"
+USERS_KERNELS = {
+    "attention_sage": "--use-sage-attention",
+    "attention_comfy_kitchen_int8": "comfy-kitchen",
+    "attention_override_sage": "Patch Sage Attention KJ",
+    PACKS_KERNEL: "sageattn",
+}
+"""Labels for the names under which calls are counted that were left to the kernel that the user had."""
+
+
+class Reason(NamedTuple):
+    """Why a call was not served by the fastest backend, or never reached the router."""
+
+    in_log: str
+    in_app: str
+
+
+REASONS = {
+    "off": Reason("SageUp is switched off", N_("SageUp was switched off.")),
+    "no-kernels": Reason(
+        "SageUp's kernels are missing; install again in SageUp",
+        N_("SageUp's own attention is missing from this ComfyUI. Click Install Sage again."),
+    ),
+    "own-override": Reason(
+        "another node in the workflow chooses the attention",
+        N_("A node in the workflow chooses the attention itself, and SageUp respects that."),
+    ),
+    "checkpoint": Reason(
+        "the model file names its own attention",
+        N_("The model file names its own attention, and SageUp respects that."),
+    ),
+    "no-model": Reason(
+        "no model ran through ComfyUI's sampler: the result was cached, or a node pack runs its own model",
+        N_("No model ran through ComfyUI's sampler: the result was remembered, or a node pack runs its own."),
+    ),
+    "no-calls": Reason(
+        "this model does not let nodes replace its attention",
+        N_("This model does not let nodes replace its attention."),
+    ),
+    "no-gpu": Reason("the model is not on an NVIDIA card", N_("The model did not run on an NVIDIA graphics card.")),
+    "no-profile": Reason(
+        "the card has not been tested; run the test in SageUp",
+        N_("Your graphics card has not been tested yet. Run the test on the Speed page."),
+    ),
+    "stale-profile": Reason(
+        "PyTorch, the driver or the card has changed since the test; open SageUp, which offers the repair",
+        N_("Something was updated since your card was tested. Run the test on the Speed page again."),
+    ),
+    "fastest": Reason("nothing was faster", N_("Nothing was faster for this work on your card.")),
+    "unmeasured": Reason(
+        "not a kind of call that was measured", N_("This kind of work was not measured on your card.")
+    ),
+    "query-mask": Reason(
+        "a mask that no backend was proved on", N_("This work uses a kind of mask that no faster method was proved on.")
+    ),
+    "exact": Reason(
+        "exact attention was asked for", N_("The model or your quality setting asked for exact attention.")
+    ),
+    "restricted": Reason(
+        "the faster backend is not among those allowed", N_("The faster method was not among those that you allowed.")
+    ),
+    "failed-check": Reason(
+        "the faster backend failed the test for such calls",
+        N_("The faster method failed the test for this kind of work."),
+    ),
+    "raised": Reason(
+        "the faster backend raised an error",
+        N_("The faster method reported an error, so the work was redone without it."),
+    ),
+    "wrong": Reason(
+        "the faster backend gave a wrong result",
+        N_("The faster method gave a wrong result, so the work was redone without it."),
+    ),
+    "non-finite": Reason(
+        "the faster backend gave NaN",
+        N_("The faster method would have given a black picture, so the work was redone without it."),
+    ),
+    "crashed": Reason(
+        "the faster backend once crashed ComfyUI",
+        N_("ComfyUI once stopped inside the faster method. Run the test on the Speed page to try it again."),
+    ),
+    "out-of-memory": Reason("the faster backend ran out of memory", N_("The faster method ran out of memory.")),
+    "graph-capture": Reason(
+        "a CUDA graph was being recorded",
+        N_("ComfyUI was recording this work before the faster method could be checked."),
+    ),
+    "training": Reason("gradients were needed", N_("The faster methods cannot be used for training.")),
+}
+NO_PROFILE_REASONS = frozenset({"no-gpu", "no-profile", "stale-profile"})
+"""With these, there was no measurement to route by."""
+
+
+class Served(TypedDict):
+    """One row of a run's counts."""
+
+    backend: str
+    reason: str
+    """A key of `REASONS`, or empty where the first choice served."""
+    calls: int
+
+
+class RunCounts(TypedDict):
+    """What the node stores about a run."""
+
+    time: float
+    served: list[Served]
+    notes: list[str]
+
+
+class ModelShape(TypedDict):
+    """A real model's attention call, on which the backends are raced."""
+
+    model: str
+    shape: list[int]
+    dtype: str
+
+
+class ProbeRequest(TypedDict):
+    probe: str
+    """A backend's name, "package", "triton" or "compile"."""
+    models: list[ModelShape]
+
+
+class Outcome(TypedDict):
+    """How a backend's result compared with the reference."""
+
+    passed: bool
+    error: float | None
+    """The relative error. None if the backend raised, or gave NaN or infinity."""
+    raised: str | None
+
+
+class CheckRecord(Outcome):
+    type: Literal["check"]
+    name: str
+    plain: bool
+    """Whether the data was ordinary, so that failing it rules the backend out."""
+
+
+class KindRecord(Outcome):
+    type: Literal["kind"]
+    head_dim: int
+    dtype: str
+    masked: bool
+
+
+class TimeRecord(TypedDict):
+    type: Literal["time"]
+    model: str
+    """Empty for a point of the router's grid."""
+    shape: tuple[int, int, int, int, int]
+    dtype: str
+    masked: bool
+    ms: float
+
+
+class MachineRecord(TypedDict):
+    type: Literal["machine"]
+    fingerprint: dict[str, str | None]
+
+
+class StepRecord(TypedDict):
+    type: Literal["step"]
+    name: str
+
+
+class UnavailableRecord(TypedDict):
+    type: Literal["unavailable"]
+    reason: str
+
+
+class EventRecord(TypedDict):
+    type: Literal["loaded", "out-of-memory", "done"]
+
+
+ProbeRecord = CheckRecord | KindRecord | TimeRecord | MachineRecord | StepRecord | UnavailableRecord | EventRecord
+"""One line of a probe's findings."""
