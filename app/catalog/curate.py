@@ -9,13 +9,14 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from app.catalog.index import curated_rules
+from app.catalog.index import curated_rules, read_wheels
 from app.catalog.publishers import Publishers
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.resolver.builds import Torch, dotted
 from app.resolver.index import Index, Listings
-from app.resolver.rules import FORMAT, SAGE, TRITON, check_format
+from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import Target
 from app.resolver.wheels import PublishedWheel, Python
 
@@ -47,7 +48,7 @@ def curate(path: Path, publishers: Publishers | None = None) -> Curation:
             problems.append(_("The publisher states another hash for {file}.").format(file=wheel.filename))
     index = index.extended(Listings(tuple(listed.values())))
     rows = ",\n".join(json.dumps(wheel.to_row()) for wheel in sorted(index.wheels, key=lambda wheel: wheel.filename))
-    path.write_text(f'{{"format": {FORMAT}, "wheels": [\n{rows}\n]}}\n', "utf-8", newline="\n")
+    path.write_text(f'{{"format": {store.INDEX.version}, "wheels": [\n{rows}\n]}}\n', "utf-8", newline="\n")
     changed = [wheel.filename for wheel in set(index.wheels) - set(before)]
     return Curation(
         len(index.wheels),
@@ -59,10 +60,8 @@ def curate(path: Path, publishers: Publishers | None = None) -> Curation:
 
 def _read(path: Path) -> tuple[PublishedWheel, ...]:
     try:
-        stored = json.loads(path.read_bytes())
-        check_format(stored)
-        return tuple(map(PublishedWheel.from_row, stored["wheels"]))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        return read_wheels(path)
+    except (OSError, store.Damaged) as error:
         raise SageUpError(_("The index {path} cannot be read: {error}.").format(path=path, error=error)) from error
 
 

@@ -1,19 +1,18 @@
 """Loads what the resolver works from: the curated index, the listings last read, and what ships inside the app."""
 
 import hashlib
-import json
 import tomllib
 from functools import cache
 from pathlib import Path
 
-from app.core.errors import SageUpError
+from app.core import store
 from app.core.machine import Machine
 from app.core.plan import Artifact, Origin, Plan
 from app.core.resources import cache_dir, resource_path
 from app.kernels_bundle import packing
 from app.resolver.index import Index, Listings
 from app.resolver.resolve import resolve
-from app.resolver.rules import Rules, check_format, parse_rules
+from app.resolver.rules import Rules, parse_rules
 from app.resolver.wheels import PublishedWheel
 from app.resolver.wishes import Bundled, OwnWheel, Wishes
 
@@ -35,9 +34,7 @@ def read_index(folder: Path) -> Index:
 
 
 def read_wheels(path: Path) -> tuple[PublishedWheel, ...]:
-    stored = json.loads(path.read_bytes())
-    check_format(stored)
-    return tuple(map(PublishedWheel.from_row, stored["wheels"]))
+    return store.INDEX.read(path, lambda fields: tuple(map(PublishedWheel.from_row, fields["wheels"])))
 
 
 def _read_rules(folder: Path) -> Rules:
@@ -45,6 +42,7 @@ def _read_rules(folder: Path) -> Rules:
 
 
 def current_index() -> Index:
+    """The curated index, extended by the listings last read."""
     listings = remembered_listings()
     return curated_index().extended(listings) if listings != Listings() else curated_index()
 
@@ -55,11 +53,8 @@ def plan_for(machine: Machine, wishes: Wishes) -> Plan:
 
 
 def remembered_listings() -> Listings:
-    """A cache: one that is damaged, or that a newer SageUp wrote, counts as empty."""
-    try:
-        return Listings.from_plain(json.loads(listings_file().read_bytes()))
-    except (OSError, ValueError, RecursionError, SageUpError):
-        return Listings()
+    """What the publishers said when they were last asked. A cache that cannot be read counts as empty."""
+    return store.INDEX.read_or_none(listings_file(), Listings.from_plain) or Listings()
 
 
 def listings_file() -> Path:
@@ -67,6 +62,7 @@ def listings_file() -> Path:
 
 
 def bundled() -> Bundled:
+    """The versions of our own kernels, stand-in and node that this app holds."""
     node = packing.source_files("comfy_node")
     stand_in = _own_wheel(packing.SAGE_STAND_IN) if packing.source_files("sage_stand_in") else None
     return Bundled(_own_wheel(packing.KERNELS), stand_in, packing.version_of(node) if node else None)

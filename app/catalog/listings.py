@@ -1,7 +1,6 @@
 """Reads the publishers' listings, so that plans know of wheels that are newer than this app."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ from packaging.version import Version
 
 from app.catalog.index import curated_index, curated_rules, listings_file, plan_for, remembered_listings
 from app.catalog.publishers import Addresses, ListingFailed, Publishers
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -85,9 +85,7 @@ def refresh_listings(machine: Machine, wishes: Wishes, monitor: Monitor, address
 def _remember(listings: Listings) -> None:
     path = listings_file()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".new").write_text(json.dumps((remembered_listings() | listings).to_plain()), "utf-8")
-        path.with_suffix(".new").replace(path)
+        store.INDEX.write(path, (remembered_listings() | listings).to_plain())
     except OSError as error:
         raise ListingFailed(_("{path} could not be written.").format(path=path)) from error
 

@@ -17,6 +17,7 @@ from app.changes.errors import AlreadyRunning, explain
 from app.changes.lock import locked
 from app.changes.state_folder import KEPT, POINTS, WORK
 from app.changes.tree import absolute, ancestors, checked, parent
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -73,7 +74,7 @@ def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None
     for folder in folders:
         (root / folder).mkdir(exist_ok=True)
     disk.flush_folders([root, *(root / folder for folder in folders)])
-    content = state_folder.encode({"leaving": journal.leaving, "arriving": journal.arriving})
+    content = store.HISTORY.encode({"leaving": journal.leaving, "arriving": journal.arriving})
     disk.write_atomically(root / _LEAVING, content, root / WORK / "journal")
 
     _move_all(root, journal.leaving, monitor)

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 from app.changes.restore_points import Site
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
-from app.core.names import canonical_name
+from app.core.names import canonical_name, parse_metadata_name
 
-_INFO = re.compile(r"(?P<name>[^~].*?)(-(?P<version>\d[^-]*)(-py.*)?)?\.(dist|egg)-info", re.IGNORECASE)
-"""Leaves out the `~` folders of an interrupted pip, which are not packages."""
 _CODE = (".py", ".pyc", ".pyd", ".so", ".dll")
 _INTERPRETER = re.compile(r"python|activate|deactivate", re.IGNORECASE)
 
@@ -24,13 +22,15 @@ class Distribution:
 
 
 class FileOwners:
+    """Tells which package owns which file of a site-packages folder."""
+
     def __init__(self, live: Tree, site: Site) -> None:
         self._live, self._site = live, site
         self._folder = live.find(site.site_packages) or site.site_packages
         self.distributions = [
-            Distribution(canonical_name(match["name"]), match["version"], join(self._folder, name))
+            Distribution(found.name, found.version, join(self._folder, name))
             for name in live.listing(self._folder)
-            if (match := _INFO.fullmatch(name))
+            if (found := parse_metadata_name(name)) and found.kind in ("dist-info", "egg-info")
         ]
 
     def named(self, name: str) -> list[Distribution]:
@@ -51,7 +51,9 @@ class FileOwners:
             if not text.strip():
                 folders = [top for top in self._guessed_tops(one) if self._top(top).lower() in tops]
                 claims.update(file for top in folders for file in self._live.files(top))
-            elif any(top in lowered for lowered in [text.lower()] for top in tops):
+                continue
+            lowered = text.lower()
+            if any(top in lowered for top in tops):
                 claims |= self.listed_files(one, text)
         return claims
 
@@ -83,8 +85,8 @@ class FileOwners:
     def _guessed_tops(self, distribution: Distribution) -> set[str]:
         names = self._read(distribution, "top_level.txt").split()
         names = names or [distribution.name.removesuffix("-windows").replace("-", "_")]
-        plain = [name for name in names if name.isidentifier() and name != BYTECODE_FOLDER]
-        return self._live.find_all(join(self._folder, name + suffix) for name in plain for suffix in ("", ".py"))
+        modules = [name for name in names if name.isidentifier() and name != BYTECODE_FOLDER]
+        return self._live.find_all(join(self._folder, name + suffix) for name in modules for suffix in ("", ".py"))
 
     def _can_be_owned(self, path: str) -> bool:
         key = self._live.key
@@ -105,6 +107,7 @@ class FileOwners:
 
 
 def _first_column(text: str) -> list[str]:
+    """The paths in a RECORD. installer's parser gives up at a damaged row, and here all the others still count."""
     names = []
     for line in filter(None, text.replace("\0", "").splitlines()):
         try:

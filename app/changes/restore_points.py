@@ -1,7 +1,7 @@
 """Restore points: what each change did, and what is needed to take it back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from app.changes import disk, state_folder
 from app.changes.state_folder import POINTS
 from app.changes.tree import checked
+from app.core import store
+from app.core.i18n import message_of, say_again
 from app.core.plan import Part
 
 SUMMARY = "point.json"
@@ -26,6 +28,7 @@ class Change:
     """None for a removal, and for plain files."""
     replaces: str | None = None
     summary: str = ""
+    """In today's language, or in that of its day if release 0.1.0 wrote it."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Inventory:
 
 
 def point_ids(root: Path) -> list[int]:
-    """Oldest first."""
+    """The numbers of the restore points, oldest first."""
     folder = disk.unlimited(root) / POINTS
     names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
     return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
@@ -95,11 +98,19 @@ def folder_of(point_id: int) -> str:
 
 def read_point(root: Path, point_id: int) -> RestorePoint:
     def parse(fields: Any) -> RestorePoint:
-        changes = tuple(Change(**change | {"part": Part(change["part"])}) for change in fields["changes"])
+        messages = fields.get("messages")
+        if not (isinstance(messages, list) and len(messages) == len(fields["changes"])):
+            messages = [None] * len(fields["changes"])
+        changes = tuple(map(_parse_change, fields["changes"], messages))
         made_for = {str(name): str(version) for name, version in dict(fields.get("made_for", {})).items()}
         return RestorePoint(point_id, datetime.fromisoformat(fields["created"]), changes, int(fields["size"]), made_for)
 
     return state_folder.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
+
+
+def _parse_change(fields: Any, message: object) -> Change:
+    change = Change(**fields | {"part": Part(fields["part"])})
+    return replace(change, summary=say_again(message, change.summary))
 
 
 def read_inventory(root: Path, point_id: int) -> Inventory:
@@ -123,7 +134,9 @@ def _parse_inventory(fields: Any) -> Inventory:
 def write_point(folder: Path, point: RestorePoint, inventory: Inventory) -> None:
     summary = {"created": point.created.isoformat(), "size": point.size, "changes": list(map(vars, point.changes))}
     summary["made_for"] = dict(point.made_for)
+    # Beside the changes and not in them, since release 0.1.0 refuses a change with a field that it does not know.
+    summary["messages"] = [message_of(change.summary) for change in point.changes]
     files = vars(inventory) | {"site": vars(inventory.site), "footprints": list(map(vars, inventory.footprints))}
     folder.mkdir(parents=True, exist_ok=True)
-    disk.write_atomically(folder / SUMMARY, state_folder.encode(summary), folder / "draft")
-    disk.write_atomically(folder / INVENTORY, state_folder.encode(files), folder / "draft")
+    disk.write_atomically(folder / SUMMARY, store.HISTORY.encode(summary), folder / "draft")
+    disk.write_atomically(folder / INVENTORY, store.HISTORY.encode(files), folder / "draft")

@@ -1,16 +1,13 @@
 """The places inside `.sageup/`, and the versioned JSON that is kept there."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from app.changes.errors import DamagedState
-from app.core.errors import SageUpError
-from app.core.i18n import _
+from app.core import store
 from app.core.machine import STATE_FOLDER
 
-FORMAT = 1
 POINTS = f"{STATE_FOLDER}/points"
 KEPT = f"{STATE_FOLDER}/kept"
 WORK = f"{STATE_FOLDER}/work"
@@ -19,17 +16,9 @@ WORK = f"{STATE_FOLDER}/work"
 _T = TypeVar("_T")
 
 
-def encode(fields: Mapping[str, object]) -> bytes:
-    return json.dumps({"format": FORMAT, **fields}).encode()
-
-
 def read(path: Path, parse: Callable[[Any], _T]) -> _T:
+    """Reads a file of the history. One that is missing counts as damaged."""
     try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] > FORMAT:
-            raise SageUpError(
-                _("A newer version of SageUp has changed this ComfyUI."), _("Update SageUp and try again.")
-            )
-        return parse(fields)
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        return store.HISTORY.read(path, parse)
+    except (FileNotFoundError, store.Damaged) as error:
         raise DamagedState(path) from error

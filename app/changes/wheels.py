@@ -6,11 +6,14 @@ import csv
 import hashlib
 import io
 import posixpath
-import re
 from collections.abc import Iterator, Mapping
+from email.message import Message
 from functools import partial
 from pathlib import Path
 
+from installer.records import InvalidRecordEntry, parse_record_file
+from installer.scripts import Script
+from installer.utils import parse_entrypoints, parse_metadata_file
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
@@ -20,6 +23,7 @@ from app.changes.restore_points import Fingerprint, Site
 from app.changes.staging import NewFile
 from app.changes.tree import BYTECODE_FOLDER, UP, join
 from app.core.i18n import _
+from app.core.names import parse_metadata_name
 
 _UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _ALGORITHMS = ("sha256", "sha384", "sha512")
@@ -27,7 +31,7 @@ _MAX_SCRIPT_BYTES = 2**20
 
 
 class WheelFile:
-    """Checks all that can be checked without unpacking; each file's hash is checked as it is written."""
+    """A wheel on disk. Opening it checks all that needs no unpacking; each file's hash is checked as it is written."""
 
     def __init__(self, path: Path, *, ignore_case: bool = True) -> None:
         try:
@@ -40,17 +44,18 @@ class WheelFile:
         if len(infos) != 1:
             raise self.archive.refuse(_("It does not describe exactly one package."))
         self.info = infos[0]
-        if not self._header("WHEEL", "Wheel-Version").startswith("1."):
+        if not self._headers("WHEEL").get("Wheel-Version", "").startswith("1."):
             raise self.archive.refuse(_("It is in a wheel format that this version of SageUp does not know."))
-        self.version = self._header("METADATA", "Version")
-        self.requires_python = self._header("METADATA", "Requires-Python")
-        names = {canonicalize_name(name) for name in (self._header("METADATA", "Name"), _name_in(self.info))}
+        metadata, folder = self._headers("METADATA"), parse_metadata_name(self.info)
+        self.version = metadata.get("Version", "").strip()
+        self.requires_python = metadata.get("Requires-Python", "").strip()
+        names = {canonicalize_name(metadata.get("Name", "").strip()), folder.name if folder else None}
         if names != {self.name} or not _same_release(self.version, version):
             raise self.archive.refuse(_("It holds another package or version than its name says."))
         self._hashes = self._read_record()
 
     def new_files(self, site: Site, python: Path) -> list[NewFile]:
-        """Everything but RECORD."""
+        """The files to write, apart from RECORD."""
         files = [self._new_file(name, site, python) for name in self._hashes if BYTECODE_FOLDER not in name.split("/")]
         info = join(site.site_packages, self.info)
         extra = [NewFile.of(f"{info}/INSTALLER", b"sageup\n"), NewFile.of(f"{info}/REQUESTED", b"")]
@@ -65,17 +70,16 @@ class WheelFile:
         rows.writerow((f"{self.info}/RECORD", "", ""))
         return NewFile.of(join(site.site_packages, f"{self.info}/RECORD"), text.getvalue().encode())
 
-    def _header(self, file: str, field: str) -> str:
-        head = re.split(r"\r?\n\r?\n", self.archive.read_text(f"{self.info}/{file}"), maxsplit=1)[0]
-        match = re.search(rf"^{field}:(.*)$", head, re.MULTILINE | re.IGNORECASE)
-        return match[1].strip() if match else ""
+    def _headers(self, file: str) -> Message:
+        return parse_metadata_file(self.archive.read_text(f"{self.info}/{file}"))
 
     def _read_record(self) -> dict[str, tuple[str, str]]:
         unhashed = {f"{self.info}/{name}" for name in _UNHASHED}
         members, hashes = self.archive.members, {}
+        rows = self.archive.read_text(f"{self.info}/RECORD").split("\n")
         try:
-            for row in filter(None, csv.reader(io.StringIO(self.archive.read_text(f"{self.info}/RECORD")))):
-                name, (algorithm, _equals, digest), size = row[0].replace("\\", "/"), row[1].partition("="), row[2]
+            for name, stated_hash, size in parse_record_file(row for row in rows if row.strip()):
+                algorithm, _equals, digest = stated_hash.partition("=")
                 if name in unhashed or (name.endswith("/") and is_safe_name(name[:-1])):
                     continue
                 if (
@@ -85,7 +89,7 @@ class WheelFile:
                 ):
                     raise self._lies_about(name)
                 hashes[name] = algorithm, digest.rstrip("=")
-        except (csv.Error, IndexError):
+        except (csv.Error, InvalidRecordEntry):
             raise self._lies_about("RECORD") from None
         for name in members.keys() - hashes.keys() - unhashed:
             raise self._lies_about(name)
@@ -137,9 +141,6 @@ class WheelFile:
         file = f"{self.info}/entry_points.txt"
         if file not in self.archive.members or "_scripts" not in (text := self.archive.read_text(file)):
             return
-        from installer.scripts import Script
-        from installer.utils import parse_entrypoints
-
         try:
             scripts = [Script(*entry) for entry in parse_entrypoints(text)]
         except (AssertionError, configparser.Error):
@@ -154,10 +155,6 @@ class WheelFile:
             else:
                 name, content = script.generate(str(python), "posix")
             yield NewFile.of(join(site.scripts, name), content, executable=True)
-
-
-def _name_in(info_folder: str) -> str:
-    return info_folder.removesuffix(".dist-info").rpartition("-")[0]
 
 
 def _same_release(stated: str, named: Version) -> bool:

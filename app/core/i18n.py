@@ -4,7 +4,9 @@ import gettext
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
 
 from app.core.resources import resource_path
 
@@ -49,8 +51,37 @@ def _system_languages() -> list[str]:
     return next((name for name in names if name), "en").split(":")
 
 
+class Translated(str):
+    """A translated text that remembers its English and its fields, so that it can be stored and said again later."""
+
+    message_id = ""
+    fields: Mapping[str, object] = MappingProxyType({})
+
+    def format(self, *values: object, **fields: object) -> str:
+        filled = Translated(super().format(*values, **fields))
+        filled.message_id, filled.fields = self.message_id, fields
+        return filled
+
+
 def _(message: str) -> str:
-    return _catalogue.gettext(message) if message else ""  # gettext answers "" with the catalogue's header
+    text = Translated(_catalogue.gettext(message) if message else "")  # gettext answers "" with the catalogue's header
+    text.message_id = message
+    return text
+
+
+def message_of(text: str) -> dict[str, object] | None:
+    """What to store so that `say_again` can give this text in any language. None unless it came straight from `_`."""
+    if not isinstance(text, Translated):
+        return None
+    return {"id": text.message_id, "fields": {name: str(value) for name, value in text.fields.items()}}
+
+
+def say_again(message: Any, fallback: str) -> str:
+    """Turns what `message_of` gave into today's language. Without a usable message it returns `fallback`."""
+    try:
+        return _(message["id"]).format(**message["fields"]) or fallback
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return fallback
 
 
 def ngettext(singular: str, plural: str, count: int) -> str:

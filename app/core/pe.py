@@ -1,4 +1,4 @@
-"""Reads the names that a Windows DLL imports and exports.
+"""Reads a Windows program or DLL: its processor, its version, and the names that it imports and exports.
 
 pefile stops near 8,192 exports and cuts names at 512 bytes; torch has 59,000 exports, some 3,000 bytes long.
 """
@@ -12,10 +12,27 @@ from pathlib import Path
 _EXPORTS, _IMPORTS = 0, 1
 _PE32_PLUS = 0x20B
 _LONGEST_NAME = 65536
+_PLATFORMS = {0x8664: "win_amd64", 0xAA64: "win_arm64", 0x14C: "win32"}
+_FIXED_FILE_INFO = b"\xbd\x04\xef\xfe\x00\x00\x01\x00"
 
 
 class NotPe(ValueError):
     """The file is not a DLL, or is damaged."""
+
+
+def platform_of(content: bytes) -> str | None:
+    """The wheel platform of a program's processor, such as win_amd64."""
+    header = _header_offset(content)
+    return _PLATFORMS.get(int.from_bytes(content[header + 4 : header + 6], "little"))
+
+
+def file_version(content: bytes) -> tuple[int, int, int, int] | None:
+    """The four numbers that Explorer shows as "File version"."""
+    start = content.find(_FIXED_FILE_INFO)
+    if start < 0 or start + 16 > len(content):
+        return None
+    minor, major, fourth, third = struct.unpack_from("<4H", content, start + 8)
+    return major, minor, third, fourth
 
 
 def read_exports(path: Path) -> frozenset[str]:
@@ -41,10 +58,14 @@ def read_imports(path: Path) -> dict[str, frozenset[str]]:
     return imports
 
 
+def _header_offset(content: bytes | mmap.mmap) -> int:
+    return int.from_bytes(content[60:64], "little")
+
+
 class _Image:
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
-        header = int.from_bytes(data[60:64], "little")
+        header = _header_offset(data)
         if data[:2] != b"MZ" or data[header : header + 4] != b"PE\0\0":
             raise NotPe
         sections, optional_size, magic = struct.unpack_from("<H12xH2xH", data, header + 6)

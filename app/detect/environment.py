@@ -1,18 +1,16 @@
 """Reads a Python environment from its files, without starting it."""
 
 import re
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.core import pe
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Layout
 from app.detect.files import child, is_dir, is_file, names_in, read_bytes, read_text
 
-_PE_PLATFORMS = {b"\x64\x86": "win_amd64", b"\x64\xaa": "win_arm64", b"\x4c\x01": "win32"}
 _ELF_AARCH64 = b"\xb7\x00"
-_VERSION_RESOURCE = b"\xbd\x04\xef\xfe\x00\x00\x01\x00"
 
 
 @dataclass(frozen=True)
@@ -114,15 +112,11 @@ def _minor_hint(layout: Layout) -> str | None:
 
 def _stamped_version(program: bytes) -> str | None:
     """From python.exe's version resource, whose third field is 1000 times the patch number plus a release level."""
-    start = program.find(_VERSION_RESOURCE)
-    if start < 0 or start + 16 > len(program):
-        return None
-    minor, major, _build, third = struct.unpack_from("<4H", program, start + 8)
-    return f"3.{minor}.{third // 1000}" if major == 3 else None
+    version = pe.file_version(program)
+    return f"3.{version[1]}.{version[2] // 1000}" if version and version[0] == 3 else None
 
 
 def _platform(layout: Layout, program: bytes) -> str:
     if not layout.is_windows:
         return "linux_aarch64" if program[:4] == b"\x7fELF" and program[18:20] == _ELF_AARCH64 else "linux_x86_64"
-    header = int.from_bytes(program[60:64], "little")
-    return _PE_PLATFORMS.get(program[header + 4 : header + 6], "win_amd64")
+    return pe.platform_of(program) or "win_amd64"

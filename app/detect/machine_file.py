@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Gpu, Machine
 from app.core.names import canonical_name
 from app.detect.cards import gpu_named
-
-FORMAT = 1
 
 
 def read_machine_file(path: Path) -> Machine:
@@ -33,8 +32,12 @@ def parse_machine(data: object) -> Machine:
         data = data["machine"]
     if not isinstance(data, dict):
         raise ValueError(_("It does not describe a machine."))
-    if data.get("format", FORMAT) != FORMAT:
-        raise ValueError(_("A newer SageUp wrote it."))
+    try:
+        store.MACHINE_FILE.check(data)
+    except store.NewerFormat as error:
+        raise ValueError(error.what) from None
+    except store.Damaged:
+        raise _bad_field("format") from None
     python = _text(data, "python", r"3\.\d{1,2}(\.\d{1,3})?((a|b|rc)\d+)?t?", required=True) or ""
     packages, others = data.get("packages") or {}, data.get("other_gpus") or []
     if not isinstance(packages, dict) or not all(isinstance(value, str | None) for value in packages.values()):
@@ -61,7 +64,7 @@ def describe_machine(machine: Machine) -> dict[str, Any]:
         return {"gpu": gpu.name if gpu else None, "compute_capability": capability and "{}.{}".format(*capability)}
 
     return {
-        "format": FORMAT,
+        "format": store.MACHINE_FILE.version,
         "platform": machine.platform,
         "python": machine.python + "t" * machine.free_threaded,
         **card(machine.gpu),

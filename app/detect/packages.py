@@ -4,16 +4,15 @@ import re
 from pathlib import Path
 
 from app.core.machine import Layout
-from app.core.names import canonical_name
+from app.core.names import MetadataName, parse_metadata_name
 from app.detect.environment import base_prefix, venv_settings
-from app.detect.files import child, is_dir, names_in, read_text
+from app.detect.files import child, is_dir, is_file, names_in, read_text
 
-_METADATA_NAME = re.compile(r"([A-Za-z0-9][\w.-]*?)-(\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _SITE_CALL = re.compile(r"""(?:addsitedir|path\.append|path\.insert)\((?:\d+,\s*)?r?(['"])(.+?)\1""")
 
 
 def read_packages(layout: Layout) -> tuple[dict[str, str], frozenset[str]]:
-    """Name to version, and the names that come from outside the install's own site-packages."""
+    """Returns each package's version by name, and the names that come from outside the install's site-packages."""
     packages = _packages_in(layout.site_packages)
     own = set(packages)
     for folder in _outside_folders(layout):
@@ -24,18 +23,32 @@ def read_packages(layout: Layout) -> tuple[dict[str, str], frozenset[str]]:
 def _packages_in(folder: Path) -> dict[str, str]:
     packages: dict[str, str] = {}
     written: dict[str, Path] = {}
+    egg = parse_metadata_name(folder.name)
+    if egg and egg.kind == "egg" and egg.version:
+        packages[egg.name] = egg.version
     for entry in names_in(folder):
-        if not (match := _METADATA_NAME.fullmatch(entry)):
+        found, path = parse_metadata_name(entry), folder / entry
+        # An egg or a link to a checkout counts only if a .pth file leads to it, and is found by way of that.
+        if found is None or found.kind in ("egg", "egg-link") or not (version := _version_of(found, path)):
             continue
-        name, path = canonical_name(match[1]), folder / entry
         # An interrupted pip leaves the old metadata beside the new.
-        if name in written and written[name].lstat().st_mtime > path.lstat().st_mtime:
+        if found.name in written and written[found.name].lstat().st_mtime > path.lstat().st_mtime:
             continue
-        written[name] = path
-        packages[name] = match[2].replace("_", "+", 1)
+        written[found.name] = path
+        packages[found.name] = version
     if torch := torch_version(read_text(folder / "torch" / "version.py")):
         packages["torch"] = torch
     return packages
+
+
+def _version_of(found: MetadataName, path: Path) -> str | None:
+    """A checkout's .egg-info has no version in its name. It is a folder with a PKG-INFO, or is itself that file."""
+    if found.version:
+        return found.version
+    from installer.utils import parse_metadata_file  # slow to import, and seldom needed
+
+    text = read_text(path / "PKG-INFO") or read_text(path / "METADATA") or read_text(path)
+    return parse_metadata_file(text).get("Version")
 
 
 def torch_version(source: str) -> str | None:
@@ -72,7 +85,9 @@ def _outside_folders(layout: Layout) -> list[Path]:
         ]
         for folder in filter(None, system):
             folders += [folder, *_added_by_pth(folder)]
-    return [folder for folder in dict.fromkeys(folders) if is_dir(folder)]
+    return [
+        folder for folder in dict.fromkeys(folders) if is_dir(folder) or (folder.suffix == ".egg" and is_file(folder))
+    ]
 
 
 def _added_by_pth(site: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from app.core.events import Monitor
 from app.core.frozen import users_environment
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
+from app.core.names import parse_metadata_name
 from app.detect.files import is_file, names_in, read_text
 from app.doctor import surroundings
 from app.doctor.causes import Finding, finding
@@ -159,7 +160,7 @@ def _surroundings(found: Survey) -> Iterator[Finding]:
 
 def _built_for_another_python(machine: Machine, layout: Layout, names: list[str]) -> Iterator[tuple[str, str]]:
     for name in names:
-        if package := re.fullmatch(r"(triton_windows|sageattention)-.*\.dist-info", name):
+        if (package := parse_metadata_name(name)) and package.name in (TRITON, SAGE):
             tag = re.search(r"Tag: cp3(\d+)-cp3", read_text(layout.site_packages / name / "WHEEL"))
             if tag and (3, int(tag[1])) != major_minor(machine.python):
-                yield package[1].replace("_", "-"), f"3.{tag[1]}"
+                yield package.name, f"3.{tag[1]}"

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import struct
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.core import pe
 from app.core.machine import Layout
 from app.core.privacy import user_name
 from app.detect.files import child, is_dir, names_in, read_bytes
@@ -18,7 +18,6 @@ from app.resolver.builds import MajorMinor, major_minor
 
 GOOD_RUNTIME = (14, 42)
 _RUNTIME_FILES = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
-_VERSION_RESOURCE = b"\xbd\x04\xef\xfe\x00\x00\x01\x00"
 _FILE_SYSTEM_KEY = r"SYSTEM\CurrentControlSet\Control\FileSystem"
 _OLDEST_TOOLKIT = (12, 0)
 _HELPER = re.compile(r"(cuda_utils|__triton_launcher)(?:\.cp(3\d+)t?-\w+)?\.pyd")
@@ -99,9 +98,5 @@ def is_stale(helper: Path, python: str) -> bool:
 
 
 def _file_version(path: Path) -> MajorMinor | None:
-    content = read_bytes(path)
-    start = content.find(_VERSION_RESOURCE)
-    if start < 0 or start + 12 > len(content):
-        return None
-    minor, major = struct.unpack_from("<2H", content, start + 8)
-    return major, minor
+    version = pe.file_version(read_bytes(path))
+    return version[:2] if version else None

@@ -1,17 +1,17 @@
 """How SageUp reaches the internet. Secrets are never part of this: see `secrets`."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.json_data import from_json_data
+from app.core.preferences import settings_not_saved
 from app.core.resources import config_dir
 
-FORMAT = 1
 SYSTEM_PROXY = "system"
 NO_PROXY = "none"
 MIRROR_MODES = ("auto", "first", "off")
@@ -51,8 +51,10 @@ def _check_address(address: str) -> None:
 
 def load_settings() -> NetworkSettings:
     try:
-        return from_json_data(NetworkSettings, _read())  # type: ignore[no-any-return]
-    except (ValueError, TypeError, RecursionError) as error:
+        return store.NETWORK_SETTINGS.read(_file(), _parse)
+    except (FileNotFoundError, NotADirectoryError):
+        return NetworkSettings()
+    except (OSError, store.Damaged) as error:
         # Going on without a proxy that the user had asked for would be worse than stopping.
         raise SageUpError(
             _("The network settings in {file} are damaged.").format(file=_file()),
@@ -61,24 +63,17 @@ def load_settings() -> NetworkSettings:
 
 
 def save_settings(settings: NetworkSettings) -> None:
+    store.NETWORK_SETTINGS.refuse_if_newer(_file())
     try:
-        _read()
-    except (ValueError, TypeError, RecursionError):
-        _file().unlink()
-    draft = _file().with_suffix(".new")
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    draft.write_text(json.dumps({"format": FORMAT, **dataclasses.asdict(settings)}, indent=2), "utf-8")
-    draft.replace(_file())
+        store.NETWORK_SETTINGS.write(_file(), dataclasses.asdict(settings))
+    except OSError as error:
+        raise settings_not_saved(error) from error
 
 
 def _file() -> Path:
     return config_dir() / "network.json"
 
 
-def _read() -> dict[str, object]:
-    if not _file().exists():
-        return {}
-    fields = dict(json.loads(_file().read_bytes()))
-    if fields.get("format", FORMAT) > FORMAT:
-        raise SageUpError(_("Your settings were saved by a newer SageUp."), _("Update SageUp to change them."))
-    return fields
+def _parse(fields: object) -> NetworkSettings:
+    settings: NetworkSettings = from_json_data(NetworkSettings, fields)
+    return settings

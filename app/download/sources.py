@@ -1,14 +1,12 @@
 """Where a file can be had: its publisher, the user's package indexes, and mirrors."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
+from app.core.index_page import listed_files
 from app.download.pip_settings import read_pip_settings
 from app.download.settings import NetworkSettings
 
@@ -47,9 +45,10 @@ def index_urls(settings: NetworkSettings, prefix: Path | None = None) -> list[st
 
 
 def _default_index() -> str:
-    from unearth import PackageFinder
+    """The index that pip uses unless it is told otherwise."""
+    from distlib.index import DEFAULT_INDEX
 
-    return str(PackageFinder().sources[0]["url"])
+    return urljoin(str(DEFAULT_INDEX), "/simple/")
 
 
 def project_page(index: str, filename: str) -> str:
@@ -57,29 +56,8 @@ def project_page(index: str, filename: str) -> str:
 
 
 def find_link(page: str, page_url: str, filename: str) -> Link | None:
-    """Reads a package index's page. An https page is not believed about an http file."""
-    schemes = ("https",) if page_url.startswith("https:") else ("http", "https")
-    for href in _hrefs(page):
-        try:
-            url, _hash, fragment = urljoin(page_url, href).partition("#")
-            parts = urlsplit(url)
-        except ValueError:
-            continue
-        if parts.scheme in schemes and unquote(parts.path.rpartition("/")[2]).lower() == filename.lower():
-            stated = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment.lower())
-            return Link(url, stated[1] if stated else None)
+    """Finds one file on a package index's page."""
+    for file in listed_files(page, page_url):
+        if file.filename.lower() == filename.lower():
+            return Link(file.url, file.sha256)
     return None
-
-
-def _hrefs(page: str) -> Iterator[str]:
-    found: list[str] = []
-
-    class Anchors(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            found.extend(value for name, value in attrs if (tag, name) == ("a", "href") and value)
-
-    try:
-        Anchors().feed(page)
-    except AssertionError:  # how the parser refuses some broken markup
-        return
-    yield from found

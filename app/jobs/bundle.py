@@ -1,7 +1,6 @@
 """All that a plan needs as one .7z, to carry to a PC with no network."""
 
 import contextlib
-import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ import py7zr
 
 from app.catalog.index import bundled, curated_index, remembered_listings
 from app.changes.errors import explain
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
@@ -24,7 +24,6 @@ from app.resolver import TorchWish, Wishes
 from app.resolver.index import Listings
 from app.resolver.resolve import resolve
 
-FORMAT = 1
 _MANIFEST = "sageup-bundle.json"
 _PLAIN_NAME = re.compile(r"\w[\w.+!-]*", re.ASCII)
 
@@ -74,7 +73,6 @@ def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, o
     monitor.emit(Stage(_("Writing the bundle")))
     try:
         manifest = {
-            "format": FORMAT,
             "files": {name: sha256_of(file, monitor) for name, file in files.items()},
             "parts": None if wishes.parts is None else sorted(wishes.parts),
             "torch": wishes.torch,
@@ -86,7 +84,7 @@ def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, o
             draft = Path(scratch, path.name)
             # Wheels are compressed already.
             with py7zr.SevenZipFile(draft, "w", filters=[{"id": py7zr.FILTER_COPY}]) as archive:
-                archive.writestr(json.dumps(manifest), _MANIFEST)
+                archive.writestr(store.BUNDLE.encode(manifest), _MANIFEST)
                 for done, (name, file) in enumerate(files.items(), 1):
                     monitor.check_cancelled()
                     archive.write(file.resolve(), name)
@@ -126,9 +124,7 @@ def _unpack(path: Path, folder: Path, monitor: Monitor) -> Bundle:
         if any(member.is_symlink for member in archive.files):
             raise ValueError("a link")
         archive.extractall(folder)
-    manifest = json.loads((folder / _MANIFEST).read_bytes())
-    if manifest["format"] != FORMAT:
-        raise SageUpError(_("This bundle was made by a newer SageUp."), _("Update SageUp on this PC."))
+    manifest = store.BUNDLE.read(folder / _MANIFEST, dict)
     for name, sha256 in manifest["files"].items():
         monitor.check_cancelled()
         if name not in names or sha256_of(folder / name, monitor) != sha256:

@@ -1,19 +1,17 @@
 """The node's switch and quality, and what it counted in the last run."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from app.changes.state import write_state_file
+from app.core import store
 from app.core.errors import SageUpError
 from app.core.i18n import N_, _
 from app.core.json_data import from_json_data
 from app.core.machine import Layout, Machine
-from app.detect.files import read_json
 from app.workflow.counts import Counts
 
-FORMAT = 1
 QUALITIES = {"exact": N_("Exact"), "balanced": N_("Balanced"), "fastest": N_("Fastest")}
 _SETTINGS, _LAST_RUN = "node-settings.json", "node-last-run.json"
 
@@ -41,9 +39,7 @@ def require_node(machine: Machine) -> Layout:
 
 def read_settings(layout: Layout) -> NodeSettings:
     """What cannot be read gets its default, as in the node."""
-    stored = _read(layout, _SETTINGS)
-    if stored.get("format") != FORMAT:
-        return NodeSettings()
+    stored = store.NODE_SETTINGS.read_or_none(layout.state_dir / _SETTINGS, dict) or {}
     quality = stored.get("quality")
     known = isinstance(quality, str) and quality in QUALITIES
     return NodeSettings(stored.get("enabled") is not False, str(quality) if known else NodeSettings.quality)
@@ -51,22 +47,12 @@ def read_settings(layout: Layout) -> NodeSettings:
 
 def save_settings(layout: Layout, settings: NodeSettings) -> None:
     """A running ComfyUI follows from its next workflow on."""
-    stored_format = _read(layout, _SETTINGS).get("format")
-    if isinstance(stored_format, int) and stored_format > FORMAT:
-        raise SageUpError(_("Your settings were saved by a newer SageUp."), _("Update SageUp to change them."))
-    write_state_file(layout, _SETTINGS, json.dumps({"format": FORMAT, **vars(settings)}).encode())
+    store.NODE_SETTINGS.refuse_if_newer(layout.state_dir / _SETTINGS)
+    write_state_file(layout, _SETTINGS, store.NODE_SETTINGS.encode(vars(settings)))
 
 
 def last_run(layout: Layout) -> LastRun | None:
-    stored = _read(layout, _LAST_RUN)
-    if stored.get("format") != FORMAT:
-        return None
-    try:
-        return LastRun(datetime.fromtimestamp(stored["time"]).astimezone(), from_json_data(Counts, stored))
-    except (KeyError, TypeError, ValueError, OverflowError, OSError):
-        return None
+    def parse(fields: Any) -> LastRun:
+        return LastRun(datetime.fromtimestamp(fields["time"]).astimezone(), from_json_data(Counts, fields))
 
-
-def _read(layout: Layout, name: str) -> dict[str, Any]:
-    stored = read_json(layout.state_dir / name)
-    return stored if isinstance(stored, dict) else {}
+    return store.NODE_LAST_RUN.read_or_none(layout.state_dir / _LAST_RUN, parse)

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import json
 import os
 import shutil
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.comfy.layout import locate
-from app.core import cpu_torch
+from app.core import cpu_torch, store
 from app.core.children import run_child
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
@@ -25,7 +24,6 @@ from app.detect.environment import environment_at
 from app.detect.packages import read_packages
 from app.resolver import Wishes
 
-FORMAT = 1
 WISHES = Wishes(frozenset({Part.KERNELS, Part.NODE}))
 _MARK = "sageup-practice.json"
 _MAIN = 'raise SystemExit("This is a practice folder made by SageUp. It is not ComfyUI, and makes no pictures.")\n'
@@ -82,9 +80,7 @@ def _is_ready(folder: Path) -> bool:
                 what = _("{folder} is already in use for something else.").format(folder=folder)
                 raise SageUpError(what, _("Choose a new or empty folder."))
         return False
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        if json.loads((folder / _MARK).read_bytes())["format"] > FORMAT:
-            raise SageUpError(_("This practice folder was made by a newer SageUp."), _("Choose a new or empty folder."))
+    store.PRACTICE_MARK.refuse_if_newer(folder / _MARK)
     with contextlib.suppress(SageUpError):
         layout = locate(folder)
         return layout.root == folder.resolve() and layout.python.exists() and "torch" in read_packages(layout)[0]
@@ -115,7 +111,7 @@ def _has_own_pip() -> bool:
 
 def _build(folder: Path, python: str, monitor: Monitor) -> None:
     (folder / "custom_nodes").mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).write_text(json.dumps({"format": FORMAT}))
+    store.PRACTICE_MARK.write(folder / _MARK, {})
     (folder / "main.py").unlink(missing_ok=True)
     shared = _own_torch_site()
     options = ["--clear", *(["--without-pip"] if shared or _has_own_pip() else [])]

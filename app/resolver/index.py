@@ -8,8 +8,9 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from app.core import store
 from app.resolver.builds import MajorMinor, dotted, major_minor
-from app.resolver.rules import FORMAT, Rules, TorchRelease, check_format
+from app.resolver.rules import Rules, TorchRelease
 from app.resolver.wheels import PublishedWheel, Python
 
 
@@ -28,7 +29,7 @@ class Listings:
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": store.INDEX.version,
             "wheels": [wheel.to_row() for wheel in self.wheels],
             "triton_for_torch": {dotted(torch): dotted(triton) for torch, triton in self.triton_for_torch.items()},
             "torch_releases": [
@@ -42,7 +43,7 @@ class Listings:
     def from_plain(cls, data: Any) -> "Listings":
         """Raises ValueError if it is damaged."""
         try:
-            check_format(data)
+            store.INDEX.check(data)
             releases = tuple(_release(*row) for row in data["torch_releases"])
             pairs = {major_minor(torch): major_minor(triton) for torch, triton in data["triton_for_torch"].items()}
             return cls(tuple(map(PublishedWheel.from_row, data["wheels"])), pairs, releases)

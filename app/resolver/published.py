@@ -3,14 +3,13 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from html.parser import HTMLParser
+from email.parser import HeaderParser
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from app.core.index_page import listed_files
 from app.core.plan import Artifact, Origin
 from app.resolver.builds import MajorMinor, major_minor
 from app.resolver.wheels import PublishedWheel
@@ -25,7 +24,7 @@ def release_assets(releases: object) -> Iterator[Artifact]:
             name, url, size = asset.get("name"), asset.get("browser_download_url"), asset.get("size")
             if isinstance(name, str) and isinstance(url, str):
                 known_size = size if type(size) is int and size > 0 else None
-                yield Artifact(name, Origin.URL, url, _sha256("sha256:", asset.get("digest")), known_size)
+                yield Artifact(name, Origin.URL, url, _sha256(asset.get("digest")), known_size)
 
 
 def release_wheels(releases: object) -> Iterator[PublishedWheel]:
@@ -36,23 +35,19 @@ def release_wheels(releases: object) -> Iterator[PublishedWheel]:
 
 def page_wheels(html: str, address: str) -> Iterator[PublishedWheel]:
     """From a project's page in a package index (PEP 503), less what was yanked."""
-    links = _Links()
-    with contextlib.suppress(AssertionError):  # how HTMLParser gives up on a broken declaration
-        links.feed(html)
-    for link in links.found:
+    for file in listed_files(html, address):
         try:
-            url, _hash, fragment = urljoin(address, link.get("href") or "").partition("#")
-            wheel = PublishedWheel.parse(unquote(urlsplit(url).path.rpartition("/")[2]), url=url)
-            requires_python = str(SpecifierSet(link.get("data-requires-python") or ""))
-        except (ValueError, InvalidSpecifier):
+            requires_python = str(SpecifierSet(file.requires_python)) or None
+        except InvalidSpecifier:
             continue
-        if wheel and "data-yanked" not in link:
-            yield replace(wheel, sha256=_sha256("sha256=", fragment), requires_python=requires_python or None)
+        wheel = PublishedWheel.parse(file.filename, url=file.url, sha256=file.sha256, requires_python=requires_python)
+        if wheel and not file.yanked:
+            yield wheel
 
 
 def requirement_on(name: str, metadata: str) -> SpecifierSet | None:
     """What a wheel's METADATA asks of one package, on any platform."""
-    for line in re.findall(r"^Requires-Dist:(.*)$", metadata, re.MULTILINE):
+    for line in HeaderParser().parsestr(metadata).get_all("Requires-Dist", []):
         with contextlib.suppress(InvalidRequirement):
             requirement = Requirement(line.strip())
             if requirement.name.lower() == name and "extra" not in str(requirement.marker):
@@ -66,20 +61,10 @@ def triton_of(metadata: str) -> MajorMinor | None:
     return next(map(major_minor, pins), None)
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[dict[str, str | None]] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a":
-            self.found.append(dict(attrs))
-
-
 def _objects(items: object) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _sha256(prefix: str, text: object) -> str | None:
-    match = re.fullmatch(prefix + "([0-9a-fA-F]{64})", text) if isinstance(text, str) else None
+def _sha256(text: object) -> str | None:
+    match = re.fullmatch("sha256:([0-9a-fA-F]{64})", text) if isinstance(text, str) else None
     return match[1].lower() if match else None

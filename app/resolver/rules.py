@@ -7,12 +7,10 @@ from typing import Any
 
 from packaging.version import Version
 
-from app.core.errors import SageUpError
-from app.core.i18n import _
+from app.core import store
 from app.core.plan import Artifact, Origin
 from app.resolver.builds import Build, MajorMinor, major_minor
 
-FORMAT = 1
 TRITON = "triton-windows"
 SAGE = "sageattention"
 
@@ -108,13 +106,8 @@ class Rules:
         return self.driver_floors.get(min(cuda[0], max(self.driver_floors)), {}).get("windows" if windows else "linux")
 
 
-def check_format(data: Mapping[str, Any]) -> None:
-    if data["format"] != FORMAT:
-        raise SageUpError(_("The list of known versions was made for a newer SageUp."), _("Update SageUp."))
-
-
 def parse_rules(data: Mapping[str, Any]) -> Rules:
-    check_format(data)
+    store.INDEX.check(data)
     torch, comfyui = data["torch"], data["comfyui"]
     return Rules(
         triton_for_torch={major_minor(key): major_minor(value) for key, value in data["triton_for_torch"].items()},

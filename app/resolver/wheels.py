@@ -3,20 +3,25 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
 from packaging.version import Version
 
 from app.core.names import canonical_name
 from app.core.plan import Artifact, Origin
 from app.resolver.builds import MajorMinor, dotted, version_or_none
 
-_FILENAME = re.compile(r"([\w.]+)-([\w.+!]+)(?:-\d\w*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
+_TAGS = r"([A-Za-z]\w*(?:\.[A-Za-z]\w*)*)"
+_FILENAME = re.compile(rf"([\w.]+)-([\w.+!]+)(?:-\d\w*)?-{_TAGS}-{_TAGS}-{_TAGS}\.whl", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Python:
+    """As much of the user's Python as decides which wheels it takes."""
+
     minor: MajorMinor
     platform: str
     free_threaded: bool = False
@@ -27,7 +32,7 @@ class Python:
 
     @property
     def abi(self) -> str:
-        return self.tag + "t" * self.free_threaded
+        return f"{self.tag}t" if self.free_threaded else self.tag
 
     @property
     def on_windows(self) -> bool:
@@ -36,6 +41,8 @@ class Python:
 
 @dataclass(frozen=True)
 class PublishedWheel:
+    """A wheel as its publisher lists it."""
+
     name: str
     version: Version
     tags: tuple[str, str, str]
@@ -76,27 +83,21 @@ class PublishedWheel:
         return Artifact(self.filename, Origin.URL if self.url else Origin.PYPI, self.url, self.sha256, self.size)
 
     def runs_on(self, python: Python) -> bool:
-        interpreters, abis, platforms = (tag.split(".") for tag in self.tags)
-        # packaging.tags would describe the Python that runs this app, not the user's.
-        return (
-            any(_platform_fits(platform, python.platform) for platform in platforms)
-            and any(_python_fits(interpreter, abi, python) for interpreter in interpreters for abi in abis)
-            and SpecifierSet(self.requires_python or "").contains(f"{dotted(python.minor)}.99")
-        )
+        """Whether this Python can install it."""
+        supported = _supported_tags(python)
+        if not any(_without_glibc(tag) in supported for tag in parse_tag("-".join(self.tags))):
+            return False
+        return SpecifierSet(self.requires_python or "").contains(f"{dotted(python.minor)}.99")
 
 
-def _platform_fits(tag: str, platform: str) -> bool:
-    if tag in ("any", platform):
-        return True
-    return platform.startswith("linux_") and tag.startswith("manylinux") and tag.endswith(platform[len("linux") :])
+@cache
+def _supported_tags(python: Python) -> frozenset[Tag]:
+    platforms = [python.platform]
+    return frozenset(
+        (*cpython_tags(python.minor, [python.abi], platforms), *compatible_tags(python.minor, python.tag, platforms))
+    )
 
 
-def _python_fits(interpreter: str, abi: str, python: Python) -> bool:
-    if not (match := re.fullmatch(r"(cp|py)3(\d{0,2})", interpreter)):
-        return False
-    new_enough = int(match[2] or 0) <= python.minor[1]
-    if abi == "abi3":
-        return new_enough and not python.free_threaded
-    if match[1] == "py":
-        return new_enough and abi == "none"
-    return interpreter == python.tag and abi in (python.abi, "none")
+def _without_glibc(tag: Tag) -> Tag:
+    """A `Machine` does not say which glibc it has, so every manylinux counts as plain Linux."""
+    return Tag(tag.interpreter, tag.abi, re.sub(r"^manylinux(\d+|_\d+_\d+)_", "linux_", tag.platform))

@@ -1,16 +1,15 @@
 """Turns what the probes recorded into verdicts, races and the router's profile."""
 
-import json
 import math
 from collections.abc import Mapping
 
+from app.core import store
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Verdict
 from app.verify.backends import BASELINE, Backend
 from app.verify.probe import Probed, Record
 
 PROFILE_FILE = "profile.json"
-PROFILE_FORMAT = 1
 _CLEAR_WIN = 0.97  # a smaller gain over PyTorch is within the timing's noise
 
 
@@ -74,7 +73,7 @@ def profile(fingerprint: Mapping[str, str | None], usable: Mapping[str, Probed])
         }
         for name, probed in usable.items()
     }
-    return json.dumps({"format": PROFILE_FORMAT, "fingerprint": fingerprint, "backends": backends}).encode()
+    return store.PROFILE.encode({"fingerprint": fingerprint, "backends": backends})
 
 
 def _timings(probed: Probed) -> list[Record]:

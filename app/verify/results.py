@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from app.core import store
 from app.core.json_data import from_json_data, to_json_data
 from app.core.machine import Machine
 from app.core.report import Report
 from app.core.resources import config_dir
 
-FORMAT = 1
 _PACKAGES_THAT_MATTER = ("torch", "triton", "sage", "comfy-kitchen", "flash-attn", "xformers")
 
 
@@ -28,18 +28,13 @@ def remember(machine: Machine, report: Report) -> None:
     """A result that cannot be saved is only missing the next time."""
     measurement = Measurement(report, datetime.now(UTC), _setup(machine))
     with contextlib.suppress(OSError):
-        _file(machine).parent.mkdir(parents=True, exist_ok=True)
-        _file(machine).write_text(json.dumps({"format": FORMAT, **to_json_data(measurement)}))
+        store.TEST_RESULT.write(_file(machine), to_json_data(measurement))
 
 
 def recall(machine: Machine) -> Measurement | None:
     """None if there was no test, if things have changed since, or if a newer SageUp wrote it."""
-    try:
-        stored = json.loads(_file(machine).read_bytes())
-        measurement: Measurement = from_json_data(Measurement, stored)
-    except (OSError, ValueError, TypeError, RecursionError):
-        return None
-    return measurement if stored.get("format") == FORMAT and measurement.setup == _setup(machine) else None
+    measurement = store.TEST_RESULT.read_or_none(_file(machine), lambda fields: from_json_data(Measurement, fields))
+    return measurement if measurement and measurement.setup == _setup(machine) else None
 
 
 def _setup(machine: Machine) -> str:

@@ -1,9 +1,7 @@
 """A PC with a stand-in graphics card, and a walk through every page and state of the window on it."""
 
-import sys
 import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 from app.core.events import Progress, Stage
 from app.core.machine import Gpu
@@ -39,7 +37,7 @@ class Pc:
         self.may_finish.set()
         monkeypatch.setenv("SAGEUP_SEARCH_PATH", str(home))
         monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (list(self.gpus), self.driver))
-        monkeypatch.setitem(sys.modules, "app.jobs.verify", SimpleNamespace(verify=self._verify))
+        monkeypatch.setattr("app.jobs.verify.verify", self._verify)
         monkeypatch.setattr("app.ui.pages.workflow.compare", self._compare)
         self.paid_nodes = []
 
