@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "app" / "__init__.py").read_text("utf-8"))[0]
 ON_WINDOWS = sys.platform == "win32"
+LOCK = ROOT / "installer" / "requirements.lock"
 NOTICES = "THIRD-PARTY-NOTICES.txt"
 SETUP_LIMIT_BYTES = 45_000_000
 
@@ -39,7 +40,7 @@ class Build:
         return [*made, self._write_checksums(made)]
 
     def _make_environment(self) -> Path:
-        """Holds the app's dependencies and nothing else, so that nothing else can be frozen in."""
+        """Makes a venv with the locked packages alone, so that nothing else can be frozen in."""
         venv = self.work / "venv"
         self._windows(self.base_python, "-m", "venv", "--clear", "--without-pip", venv)
         version = self._windows(
@@ -47,18 +48,11 @@ class Build:
         )
         # pip cannot do this from Linux: it judges a dependency's markers by the machine that it runs on.
         _run(
-            *(self._uv(), "pip", "install", "--quiet", "--python", sys.executable, "--only-binary", ":all:"),
+            *(_find_uv(self.work), "pip", "install", "--quiet", "--python", sys.executable, "--only-binary", ":all:"),
             *("--python-platform", "windows", "--python-version", version, "--target", venv / "Lib" / "site-packages"),
-            *("-r", ROOT / "pyproject.toml", "-r", ROOT / "installer" / "requirements.txt"),
+            *("--require-hashes", "-r", LOCK),
         )
         return venv / "Scripts" / "python.exe"
-
-    def _uv(self) -> str:
-        if found := shutil.which("uv"):
-            return found
-        tools = self.work / "tools"
-        _run(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", tools, "uv")
-        return str(tools / "bin" / "uv")
 
     def _freeze(self, python: Path) -> None:
         self._windows(
@@ -66,6 +60,7 @@ class Build:
             *("--workpath", self.work, "--distpath", self.app.parent, ROOT / "build_app.spec"),
         )
         self._windows(python, ROOT / "installer" / "notices.py", self.app / NOTICES)
+        shutil.copy(ROOT / "LICENSE", self.app / "_internal" / "LICENSE.txt")
 
     def _pack_portable(self) -> Path:
         stem = self.dist / f"SageUp-Portable-{VERSION}"
@@ -105,6 +100,22 @@ class Build:
         return _run(*self.launcher, python, *spelled, capture=capture)
 
 
+def _update_lock(work: Path) -> None:
+    """Keeps each version in the lock file that still meets the requirements."""
+    _run(
+        *(_find_uv(work), "pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--no-annotate"),
+        *("--python-platform", "windows", "--python-version", "3.11", "--only-binary", ":all:"),
+        *("pyproject.toml", "installer/requirements.txt", "--output-file", LOCK),
+    )
+
+
+def _find_uv(work: Path) -> str:
+    if found := shutil.which("uv"):
+        return found
+    _run(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", work / "tools", "uv")
+    return str(work / "tools" / "bin" / "uv")
+
+
 def _wine_python() -> tuple[list[Path], Path]:
     rig = Path(os.environ.get("SAGEUP_WINE_RIG") or ROOT / ".rigs" / "wine").resolve()
     if not (rig / "bin" / "winpy").exists():
@@ -130,7 +141,11 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=ROOT / "build", help="folder for intermediate files")
     parser.add_argument("--dist", type=Path, default=ROOT / "dist", help="folder for the release files")
     parser.add_argument("--sign-with", type=Path, help="a program that signs the files that it is given")
+    parser.add_argument("--lock", action="store_true", help="bring requirements.lock up to date, and build nothing")
     options = parser.parse_args()
+    if options.lock:
+        _update_lock(options.work.resolve())
+        return
     signer = options.sign_with and options.sign_with.resolve()
     for file in Build(options.work.resolve(), options.dist.resolve(), signer).run():
         print(f"{file.stat().st_size / 1e6:6.1f} MB  {file}")

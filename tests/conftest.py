@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,21 @@ def private_user_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("SAGEUP_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("SAGEUP_CONFIG_DIR", str(home / "config"))
+
+
+@pytest.fixture(autouse=True)
+def no_real_publishers(monkeypatch):
+    """A test that would ask the real publishers is told that they cannot be reached."""
+    from app.catalog.publishers import ListingFailed, Publishers
+
+    get = Publishers._get
+
+    def loopback_only(self, url, *arguments):
+        if urlsplit(url).hostname != "127.0.0.1":
+            raise ListingFailed(f"{urlsplit(url).hostname} could not be reached.")
+        return get(self, url, *arguments)
+
+    monkeypatch.setattr(Publishers, "_get", loopback_only)
 
 
 def _rig(variable, maker):

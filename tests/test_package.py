@@ -2,20 +2,35 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
+from app.core.names import canonical_name
 from app.detect.environment import environment_at
 from tests.support.shapes import machine_data, portable_shape
 
 ROOT = Path(__file__).parents[1]
 in_git = pytest.mark.skipif(not ((ROOT / ".git").exists() and shutil.which("git")), reason="needs a git clone")
+
+
+def test_the_lock_file_meets_the_requirements():
+    """If this fails, run: python installer/build.py --lock"""
+    lock = (ROOT / "installer/requirements.lock").read_text()
+    locked = dict(re.findall(r"^([\w.-]+)==(\S+)", lock, re.MULTILINE))
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted += re.findall(r"^\w.*", (ROOT / "installer/requirements.txt").read_text(), re.MULTILINE)
+    for requirement in map(Requirement, wanted):
+        assert locked[canonical_name(requirement.name)] in requirement.specifier
+    assert "://" not in lock
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,11 @@
-"""Reads the publishers' listings, so that plans know of wheels that are newer than this app."""
+"""Decides when to ask the publishers, and remembers their listings, so that plans know of newer wheels.
+
+There are three occasions, the same for the window and the terminal:
+
+- `refresh_if_useful` before a plan is made online, where a listing could give a better one.
+- `refresh_if_pc_is_unknown` when a ComfyUI is only being looked at, which must not wait for the network needlessly.
+- `with_checksums` before a plan is carried out online, so that no file goes unchecked whose publisher states a hash.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -7,14 +14,14 @@ from functools import partial
 
 from packaging.version import Version
 
-from app.catalog.index import curated_index, curated_rules, listings_file, plan_for, remembered_listings
+from app.catalog.index import curated_index, curated_rules, current_index, listings_file, plan_for, remembered_listings
 from app.catalog.publishers import Addresses, ListingFailed, Publishers
 from app.core import store
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
 from app.core.machine import Machine
-from app.core.plan import Origin, Outcome
+from app.core.plan import Action, Outcome, Part, Plan, Step
 from app.download.client import make_client
 from app.download.settings import load_settings
 from app.download.sources import index_urls
@@ -34,13 +41,38 @@ def reach_publishers(monitor: Monitor, addresses: Addresses | None = None) -> It
 
 
 def refresh_if_useful(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
-    """Call it before `make_plan` wherever the network may be used."""
     if listings_could_help(machine, wishes):
         refresh_listings(machine, wishes, monitor, addresses)
 
 
+def refresh_if_pc_is_unknown(machine: Machine, monitor: Monitor, addresses: Addresses | None = None) -> None:
+    """Asks only about a torch that is newer than all that this app knows."""
+    if Target.of(machine, current_index()).torch_is_unknown:
+        refresh_if_useful(machine, Wishes(), monitor, addresses)
+
+
+def with_checksums(plan: Plan, monitor: Monitor, addresses: Addresses | None = None) -> Plan:
+    """The same plan, with the publisher's hash for each wheel that had none. It names the same files as before."""
+    if not (unchecked := list(filter(_lacks_checksum, plan.steps))):
+        return plan
+    monitor.emit(Stage(_("Downloading")))
+    with reach_publishers(monitor, addresses) as publishers:
+        _read_all([partial(_listing_for, publishers, step) for step in unchecked], monitor)
+    hashes = {wheel.filename: wheel.sha256 for wheel in current_index().wheels}
+
+    def completed(step: Step) -> Step:
+        step = replace(step, fallbacks=tuple(map(completed, step.fallbacks)))
+        if step.artifact and _lacks_checksum(step):
+            return replace(step, artifact=replace(step.artifact, sha256=hashes.get(step.artifact.filename)))
+        return step
+
+    return replace(plan, steps=tuple(map(completed, plan.steps)))
+
+
 def listings_could_help(machine: Machine, wishes: Wishes) -> bool:
     """False where the plan is whole and every file of it has a checksum, so that asking would only cost time."""
+    if wishes.parts is not None and wishes.parts <= {Part.KERNELS, Part.NODE}:
+        return False  # these ship inside the app
     target = Target.of(machine, curated_index())
     if target.python.platform != "win_amd64" or target.card is None or target.card < TURING:
         return False
@@ -48,35 +80,55 @@ def listings_could_help(machine: Machine, wishes: Wishes) -> bool:
         plan = plan_for(machine, wishes)
     except SageUpError:
         return True  # a version that was asked for may be newer than the index
-    artifacts = (step.artifact for step in plan.steps if step.artifact and step.name != "python-headers")
     return (
         target.torch_is_unknown
         or plan.outcome in (Outcome.NEEDS_TORCH_CHANGE, Outcome.UNSUPPORTED)
         or not wishes.extras <= machine.packages.keys() | {step.name for step in plan.steps}
-        or any(artifact.origin is not Origin.BUNDLED and not artifact.sha256 for artifact in artifacts)
+        or any(map(_lacks_checksum, plan.steps))
     )
 
 
 def refresh_listings(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
-    """Remembers what it reads for `make_plan`. A publisher that cannot be read is a warning, never a failure."""
+    """Asks now, and remembers the answers for later plans. A publisher that cannot be read gives a warning."""
     monitor.emit(Stage(_("Looking for newer versions")))
     target, packages = Target.of(machine, curated_index()), curated_rules().packages
     names = [name for name in packages if name in {TRITON, SAGE, *wishes.extras, *wishes.versions}]
-    problems: list[str] = []
-
-    def read(readers: Iterable[Callable[[], Listings]]) -> None:
-        for reader in readers:
-            try:
-                _remember(reader())
-            except ListingFailed as problem:
-                problems.append(str(problem))
-
     with reach_publishers(monitor, addresses) as publishers:
-        read(partial(_package, publishers, name) for name in names)
-        if target.torch and target.torch_is_unknown:
-            read([partial(_pairing, publishers, target.torch.minor)])
-        read(partial(_torch_sets, publishers, target, cuda) for cuda in _cudas_of_interest(machine, wishes))
-        read([partial(_sizes, publishers, machine, wishes)])
+
+        def readers() -> Iterator[Callable[[], Listings]]:
+            """Lazy, as each question depends on the answers before it."""
+            yield from (partial(_package, publishers, name) for name in names)
+            if target.torch and target.torch_is_unknown:
+                yield partial(_pairing, publishers, target.torch.minor)
+            yield from (partial(_torch_sets, publishers, target, cuda) for cuda in _cudas_of_interest(machine, wishes))
+            yield partial(_sizes, publishers, machine, wishes)
+
+        _read_all(readers(), monitor)
+
+
+def _lacks_checksum(step: Step) -> bool:
+    """Only wheels count: no listing states a hash for Python's headers."""
+    is_wheel_download = step.action is Action.INSTALL_WHEEL and step.is_download
+    return is_wheel_download and step.artifact is not None and not step.artifact.sha256
+
+
+def _listing_for(publishers: Publishers, step: Step) -> Listings:
+    if step.name in curated_rules().packages:
+        return _package(publishers, step.name)
+    torch = Torch.parse(step.version)  # or torchvision or torchaudio, whose versions name the CUDA in the same way
+    if not (torch and torch.cuda and step.artifact):
+        return Listings()
+    listed = publishers.torch_wheels(step.name, torch.cuda)
+    return Listings(tuple(wheel for wheel in listed if wheel.filename == step.artifact.filename))
+
+
+def _read_all(readers: Iterable[Callable[[], Listings]], monitor: Monitor) -> None:
+    problems = []
+    for reader in readers:
+        try:
+            _remember(reader())
+        except ListingFailed as failure:
+            problems.append(str(failure))
     for problem in dict.fromkeys(problems):
         text = _("{problem} The plan uses the versions that SageUp already knows.").format(problem=problem)
         monitor.emit(Notice(text, "warning"))

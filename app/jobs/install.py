@@ -32,6 +32,8 @@ class Proposal:
     plan: Plan
     wishes: Wishes
     machine_file: Path | None = None
+    asked_publishers: bool = False
+    """Whether the plan already has all the checksums that can be had."""
 
     @property
     def is_fulfilled(self) -> bool:
@@ -97,12 +99,12 @@ def propose(
     """With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`."""
     layout, wishes = locate(folder), wishes or Wishes()
     machine = load_machine(layout.root, machine_file)
-    if online and (wishes.parts is None or wishes.parts - {Part.KERNELS, Part.NODE}):
-        from app.catalog.listings import listings_could_help, refresh_listings
+    if online:
+        from app.catalog.listings import refresh_if_useful, refresh_listings
 
-        if insist or listings_could_help(machine, wishes):
-            refresh_listings(machine, wishes, online)
-    return Proposal(layout, machine, make_plan(machine, wishes), wishes, machine_file)
+        refresh = refresh_listings if insist else refresh_if_useful
+        refresh(machine, wishes, online)
+    return Proposal(layout, machine, make_plan(machine, wishes), wishes, machine_file, asked_publishers=bool(online))
 
 
 def install(
@@ -117,7 +119,12 @@ def install(
         require_free(layout.root, site_of(layout), monitor, wait=True)
     if _installed_state(load_machine(layout.root, proposal.machine_file)) != _installed_state(proposal.machine):
         raise SageUpError(_("Your ComfyUI has changed since this plan was made."), _("Look at the new plan first."))
-    applied = apply_with_fallbacks(proposal.plan, layout, monitor, offline=offline)
+    plan = proposal.plan
+    if not (offline or proposal.asked_publishers) and any(step.is_download for step in plan.steps):
+        from app.catalog.listings import with_checksums
+
+        plan = with_checksums(plan, monitor)
+    applied = apply_with_fallbacks(plan, layout, monitor, offline=offline)
     if not prove:
         return InstallResult(applied.plan, applied.point, None)
     return prove_change(applied.plan, layout, applied.point, monitor)

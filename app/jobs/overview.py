@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from app.catalog.index import current_index
 from app.changes.outside_updates import describe_updates
 from app.changes.restore_points import RestorePoint
 from app.comfy.stale_launchers import StaleLauncher
@@ -20,7 +19,6 @@ from app.jobs.plan import choices
 from app.jobs.undo import find_root, find_stale_launchers, history
 from app.resolver import Wishes
 from app.resolver.choices import Choices
-from app.resolver.target import Target
 from app.verify import results
 
 
@@ -104,9 +102,10 @@ def untested_updates(overview: Overview) -> tuple[str, ...]:
 
 def catch_up(folder: Path, monitor: Monitor) -> None:
     """Asks the publishers, but only about a PC that this app is too old to know: the window must open fast."""
+    from app.catalog.listings import refresh_if_pc_is_unknown
+
     with suppress(SageUpError):
-        if Target.of(load_machine(folder), current_index()).torch_is_unknown:
-            propose(folder, online=monitor)
+        refresh_if_pc_is_unknown(load_machine(folder), monitor)
 
 
 def history_of_broken(folder: Path) -> tuple[RestorePoint, ...]:

@@ -1,7 +1,4 @@
-"""Makes the plan that is shown and then run.
-
-Online, `listings.refresh_if_useful` comes before it. `fallback.apply_with_fallbacks` carries it out.
-"""
+"""Makes the plan that is shown and then run."""
 
 from app.catalog.index import current_index, plan_for
 from app.core.machine import Machine

@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+import platformdirs
 import psutil
 import pytest
 
@@ -67,11 +68,11 @@ def test_a_frozen_app_passes_on_none_of_its_own_folders(tmp_path, monkeypatch):
 
 
 WINDOWS_PRELUDE = r"""
-import ctypes, os, subprocess, sys, time, types
+import ctypes, os, subprocess, sys, time
 from pathlib import Path
 import psutil
 sys.path.insert(0, sys.argv[1])
-sys.modules["platformdirs"] = types.ModuleType("platformdirs")  # the rig's Python lacks it, and nothing here calls it
+sys.path.append(sys.argv[2])  # for platformdirs, which the rig's Python lacks
 from app.core.children import run_child
 from app.core.events import Monitor
 def run(code):
@@ -81,7 +82,7 @@ def run(code):
 
 def on_windows(wine_rig, folder, code):
     (folder / "check.py").write_text(WINDOWS_PRELUDE + code)
-    command = [wine_rig / "bin/winpy", "-B", "check.py", f"Z:{REPO}"]
+    command = [wine_rig / "bin/winpy", "-B", "check.py", f"Z:{REPO}", f"Z:{Path(platformdirs.__file__).parents[1]}"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout.split()
 
 

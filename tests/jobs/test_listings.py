@@ -12,11 +12,12 @@ from app.catalog.listings import reach_publishers, refresh_if_useful, refresh_li
 from app.catalog.publishers import Addresses
 from app.core.events import Monitor, Notice
 from app.core.resources import resource_path
+from app.jobs.install import install, propose
 from app.jobs.plan import make_plan
 from app.resolver import TorchWish, Wishes, published
 from tests.support.plans import versions
 from tests.support.publishers import digest_of, serving_listings
-from tests.support.shapes import pc
+from tests.support.shapes import machine_data, pc, portable_shape
 from tests.support.wheels import make_wheel
 
 SAGE_REPOSITORY = "woct0rdho/SageAttention"
@@ -66,6 +67,23 @@ def test_a_mirror_with_no_metadata_files_is_read_by_ranges(server, tmp_path):
     server.project("/simple/torch/", {torch.name: ""}, {torch.name: torch.read_bytes()})
     del server.pages[f"/files/{torch.name}.metadata"]
     assert plan_online(server, pc("2.19.0+cu130"))[0].triton == "3.12.0.post40"
+
+
+def test_a_plan_that_was_made_offline_gains_its_checksums_before_it_runs(server, tmp_path, monkeypatch):
+    """As in the window, and in a repair."""
+    ran = []
+    monkeypatch.setattr("app.catalog.listings.Addresses", lambda *_usual: server.addresses)
+    monkeypatch.setattr("app.apply.fallback.apply_plan", lambda plan, *_where, **_how: ran.append(plan))
+    root = portable_shape(tmp_path / "portable")
+    (tmp_path / "pc.json").write_text(json.dumps(machine_data("2.9.0+cu130")))
+    proposal = propose(root, Wishes(versions={"sageattention": POST4.split("-")[1]}), tmp_path / "pc.json")
+    assert step(proposal.plan, "sageattention").artifact.sha256 is None
+
+    install(proposal, Monitor(), offline=True, prove=False)
+    assert server.asked == []
+    install(proposal, Monitor(), prove=False)
+    assert step(ran[-1], "sageattention").artifact.sha256 == digest_of("four")
+    assert versions(ran[-1]) == versions(proposal.plan)
 
 
 def test_a_known_machine_asks_nobody(server):
