@@ -22,7 +22,7 @@ class Applied:
 def apply_with_fallbacks(
     plan: Plan, layout: Layout, monitor: Monitor, *, offline: bool = False, wait: bool = False
 ) -> Applied:
-    """In place of `apply_plan`. It never installs a file that `plan` did not name."""
+    """Carries out a plan, turning to a step's fallbacks if its wheel is refused. It installs only what `plan` names."""
     while True:
         try:
             return Applied(plan, apply_plan(plan, layout, monitor, offline=offline, wait=wait))
@@ -41,7 +41,7 @@ def apply_with_fallbacks(
 
 
 def _without(plan: Plan, refused: Step) -> tuple[Step, ...]:
-    """No steps if the rest of the plan makes no sense without this one."""
+    """The plan's steps once this one is refused. There are none if the rest makes no sense without it."""
     if refused.fallbacks:
         spare = replace(refused.fallbacks[0], fallbacks=refused.fallbacks[1:])
         return tuple(spare if step is refused else step for step in plan.steps)
@@ -49,4 +49,6 @@ def _without(plan: Plan, refused: Step) -> tuple[Step, ...]:
     if leaves_a_broken_one or refused.part not in (Part.SAGE, Part.EXTRAS):
         return ()
     # Without the real SageAttention, the stand-in that would have made way for it stays.
-    return tuple(step for step in plan.steps if step is not refused and not step.part is refused.part is Part.SAGE)
+    if refused.part is Part.SAGE:
+        return tuple(step for step in plan.steps if step.part is not Part.SAGE)
+    return tuple(step for step in plan.steps if step is not refused)

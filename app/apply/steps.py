@@ -25,7 +25,10 @@ from app.kernels_bundle import packing
 def apply_plan(
     plan: Plan, layout: Layout, monitor: Monitor, *, offline: bool = False, wait: bool = False
 ) -> RestorePoint | None:
-    """If it raises, nothing has changed. `Misfit` names a refused wheel; `InUse` is avoided by `wait`."""
+    """Carries out a plan as one restore point.
+
+    If it raises, nothing has changed. `Misfit` names a refused wheel; `InUse` is avoided by `wait`.
+    """
     return apply_steps(plan.steps, layout, monitor, offline=offline, wait=wait)
 
 
@@ -78,7 +81,7 @@ def _file_for(step: Step, layout: Layout, monitor: Monitor, offline: bool) -> Pa
 
 
 def _stage(transaction: Transaction, step: Step, file: Path | None, layout: Layout) -> dict[str, dict[Path, Path]]:
-    """Returns what preflight needs to know of a wheel."""
+    """Adds one step to the transaction. Returns what preflight needs to know of a wheel."""
     removal = step.action is Action.REMOVE_PACKAGE
     change = Change(step.part, step.name, None if removal else step.version, step.replaces, step.summary)
     match step.action:
@@ -117,7 +120,7 @@ def _clear_cache(step: Step, monitor: Monitor) -> None:
 
 
 def _made_for(steps: Collection[Step], layout: Layout) -> dict[str, str]:
-    """Lets a later look tell that an update has moved them."""
+    """The versions of torch and Python that these steps suit, by which a later look can tell an update."""
     installed = {step.name: step.version for step in steps if step.action is Action.INSTALL_WHEEL}
     if not installed:
         return {}

@@ -34,7 +34,10 @@ class Curation:
 
 
 def curate(path: Path, publishers: Publishers | None = None) -> Curation:
-    """With `publishers`, also rewrites `path`. New rows are marked as not vetted, and no hash is ever overwritten."""
+    """Checks the wheel list at `path`.
+
+    With `publishers`, also rewrites `path`. New rows are marked as not vetted, and no hash is ever overwritten.
+    """
     before = _read(path)
     names = Counter(wheel.filename for wheel in before)
     problems = [_("{file} is listed twice.").format(file=name) for name, count in names.items() if count > 1]
@@ -77,7 +80,7 @@ def _listed(publishers: Publishers, index: Index) -> Iterator[PublishedWheel]:
 
 
 def _gaps(index: Index) -> Iterator[str]:
-    """Every torch set on offer must lead to a Triton and a SageAttention."""
+    """Describes each torch set on offer that leads to no Triton or no SageAttention."""
     for release in index.rules.torch_releases:
         pythons = [python for python in _PYTHONS if SpecifierSet(release.python).contains(dotted(python.minor))]
         for python, cuda in ((python, cuda) for python in pythons for cuda in release.cuda):

@@ -41,6 +41,7 @@ def reach_publishers(monitor: Monitor, addresses: Addresses | None = None) -> It
 
 
 def refresh_if_useful(machine: Machine, wishes: Wishes, monitor: Monitor, addresses: Addresses | None = None) -> None:
+    """Asks the publishers if that could give a better plan."""
     if listings_could_help(machine, wishes):
         refresh_listings(machine, wishes, monitor, addresses)
 
@@ -70,7 +71,7 @@ def with_checksums(plan: Plan, monitor: Monitor, addresses: Addresses | None = N
 
 
 def listings_could_help(machine: Machine, wishes: Wishes) -> bool:
-    """False where the plan is whole and every file of it has a checksum, so that asking would only cost time."""
+    """Whether asking could improve the plan. It could not if the plan is whole and every wheel has a checksum."""
     if wishes.parts is not None and wishes.parts <= {Part.KERNELS, Part.NODE}:
         return False  # these ship inside the app
     target = Target.of(machine, curated_index())
@@ -96,7 +97,7 @@ def refresh_listings(machine: Machine, wishes: Wishes, monitor: Monitor, address
     with reach_publishers(monitor, addresses) as publishers:
 
         def readers() -> Iterator[Callable[[], Listings]]:
-            """Lazy, as each question depends on the answers before it."""
+            """Yields the questions one at a time, as each depends on the answers before it."""
             yield from (partial(_package, publishers, name) for name in names)
             if target.torch and target.torch_is_unknown:
                 yield partial(_pairing, publishers, target.torch.minor)
@@ -107,7 +108,7 @@ def refresh_listings(machine: Machine, wishes: Wishes, monitor: Monitor, address
 
 
 def _lacks_checksum(step: Step) -> bool:
-    """Only wheels count: no listing states a hash for Python's headers."""
+    """Whether the step downloads a wheel whose hash is not known. No listing states one for Python's headers."""
     is_wheel_download = step.action is Action.INSTALL_WHEEL and step.is_download
     return is_wheel_download and step.artifact is not None and not step.artifact.sha256
 

@@ -37,6 +37,8 @@ class Addresses:
 
 
 class Publishers:
+    """Reads the publishers' pages. A host that has failed once is not asked again."""
+
     def __init__(self, client: httpx.Client, addresses: Addresses, monitor: Monitor) -> None:
         self._client, self._addresses, self._monitor = client, addresses, monitor
         self._failed_hosts: dict[str, ListingFailed] = {}
@@ -44,8 +46,8 @@ class Publishers:
     def wheels_of(self, name: str, package: Package) -> Iterator[PublishedWheel]:
         if package.pypi:
             yield from (replace(wheel, url=None) for wheel in self._page(self._addresses.pypi, name))
-        for repository in package.github[:1]:
-            for page in self.release_pages(repository):
+        if package.github:
+            for page in self.release_pages(package.github[0]):
                 yield from (wheel for wheel in published.release_wheels(page) if wheel.name == name)
 
     def release_pages(self, repository: str) -> Iterator[object]:
@@ -67,6 +69,7 @@ class Publishers:
         return [wheel for wheel in wheels if wheel.version.local == cuda_tag(cuda) and not wheel.version.is_prerelease]
 
     def triton_for(self, torch: MajorMinor) -> MajorMinor | None:
+        """The Triton minor that goes with a torch minor, from the metadata of its Linux wheel."""
         wheels = [
             wheel
             for wheel in self._page(self._addresses.pypi, "torch")
@@ -92,7 +95,7 @@ class Publishers:
         return TorchRelease(str(public), companions[0], companions[1], (cuda,), f"=={dotted(python.minor)}.*", False)
 
     def size_of(self, wheel: PublishedWheel) -> int | None:
-        """The torch index states no sizes."""
+        """Asks the server for a wheel's size, which the torch index does not state."""
         response = self._get(wheel.url, "*/*", "HEAD") if wheel.url else None
         length = response.headers.get("content-length", "") if response else ""
         return int(length) or None if length.isdecimal() else None
@@ -109,7 +112,7 @@ class Publishers:
         return metadata_by_ranges(self._client, wheel.url, size) if wheel.url and size else ""
 
     def _get(self, url: str, accept: str, method: str = "GET") -> httpx.Response | None:
-        """None if there is no such page."""
+        """Makes one request. Returns None if there is no such page."""
         self._monitor.check_cancelled()
         host = _host(url)
         if host in self._failed_hosts:
@@ -135,7 +138,7 @@ class Publishers:
 
 
 def _minutes_to_wait(response: httpx.Response) -> int | None:
-    """None unless this is a rate limit."""
+    """How long a rate limit lasts, or None if the response is not one."""
     retry, reset = response.headers.get("retry-after", ""), response.headers.get("x-ratelimit-reset", "")
     spent = response.headers.get("x-ratelimit-remaining") == "0"
     if not (response.status_code == 429 or (response.status_code == 403 and (spent or retry))):
@@ -145,5 +148,5 @@ def _minutes_to_wait(response: httpx.Response) -> int | None:
 
 
 def _host(url: str) -> str:
-    """Without any password that a mirror's address holds."""
+    """The host to name in a message, without any password that a mirror's address holds."""
     return urlsplit(url).netloc.rpartition("@")[2]

@@ -11,7 +11,7 @@ _MOST_BYTES = 16 * 2**20
 
 
 def metadata_by_ranges(client: httpx.Client, url: str, size: int) -> str:
-    """Empty if the server cannot do that. The wheel is never fetched whole."""
+    """Reads a wheel's METADATA without fetching the wheel. It is empty if the server cannot send ranges."""
     try:
         with zipfile.ZipFile(_Ranges(client, url, size)) as wheel:
             for member in wheel.infolist():

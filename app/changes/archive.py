@@ -39,7 +39,7 @@ def is_safe_name(name: str) -> bool:
 
 
 class _BoundedFile(io.FileIO):
-    """zipfile reads a directory of whatever size the archive claims."""
+    """A file that refuses huge reads, since zipfile reads a directory of whatever size the archive claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > MAX_LISTING_BYTES:
@@ -75,7 +75,7 @@ class Archive:
         return b"".join(self.chunks(name)).decode("utf-8", "replace")
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        """Never yields more than the member's stated size."""
+        """Yields a member's content, and never more than its stated size."""
         entry = self.members[name]
         size = checksum = 0
         with self._damage_refused():

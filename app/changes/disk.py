@@ -29,7 +29,7 @@ def unlimited(path: Path) -> Path:
 
 
 def exists(path: Path) -> bool:
-    """Unlike `os.path.lexists`, never takes a file that it may not look at for an absent one."""
+    """Whether anything has this name. Unlike `os.path.lexists`, it raises where it may not look."""
     try:
         path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -38,7 +38,7 @@ def exists(path: Path) -> bool:
 
 
 def is_real_folder(entry: os.DirEntry[str] | Path) -> bool:
-    """False for links and junctions, which are moved and deleted as themselves."""
+    """Whether this is a folder, and not a link or junction, which is moved and deleted as itself."""
     if sys.platform != "win32" and not isinstance(entry, Path):
         return entry.is_dir(follow_symlinks=False)
     status = entry.stat(follow_symlinks=False)
@@ -46,7 +46,7 @@ def is_real_folder(entry: os.DirEntry[str] | Path) -> bool:
 
 
 def patiently(operation: Callable[[], object]) -> None:
-    """Virus scanners and indexers hold new files for a moment."""
+    """Runs an operation again while it is refused: virus scanners and indexers hold new files for a moment."""
     for delay in RETRY_DELAYS:
         try:
             operation()
@@ -58,7 +58,7 @@ def patiently(operation: Callable[[], object]) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Never overwrites."""
+    """Renames a file or folder, and never overwrites."""
     if exists(target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
     patiently(lambda: source.rename(target))
@@ -79,7 +79,7 @@ def flush_folders(folders: Iterable[Path]) -> None:
 
 
 def _for_each(operation: Callable[[Path], None], paths: list[Path]) -> None:
-    """Flushing and deleting are mostly waiting for the disk, so many are done side by side."""
+    """Runs an operation on many paths side by side, as flushing and deleting mostly wait for the disk."""
 
     def work_through(share: list[Path]) -> None:
         for path in share:

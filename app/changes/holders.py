@@ -19,7 +19,10 @@ _UNREADABLE = (psutil.Error, OSError)
 
 
 def require_free(root: Path, site: Site, monitor: Monitor, *, wait: bool = False) -> None:
-    """Raises InUse, or with `wait` returns once the processes have ended."""
+    """Makes sure that no process is using the install.
+
+    Raises InUse, or with `wait` returns once the processes have ended.
+    """
     holders = find_holders(root, site)
     if holders and not wait:
         raise InUse(holders)

@@ -53,7 +53,7 @@ def exclusive(root: Path) -> Iterator[Path]:
 
 
 def recover(root: Path) -> bool:
-    """Whether an interrupted change was reverted. Writes nothing if the last change ended cleanly."""
+    """Reverts an interrupted change, and says whether there was one. It writes nothing if there was not."""
     state = disk.unlimited(root) / STATE_FOLDER
     try:
         names = {f"{STATE_FOLDER}/{path.name}" for path in state.iterdir()}
@@ -69,7 +69,10 @@ def recover(root: Path) -> bool:
 
 
 def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None] = lambda: None) -> None:
-    """Call inside `exclusive`, which reverts if this raises. `check` has the last word before the commit."""
+    """Carries out a journal's renames.
+
+    Call inside `exclusive`, which reverts if this raises. `check` has the last word before the commit.
+    """
     folders = sorted(ancestors(target for _source, target in journal.leaving) | {STATE_FOLDER, WORK})
     for folder in folders:
         (root / folder).mkdir(exist_ok=True)

@@ -58,7 +58,7 @@ class FileOwners:
         return claims
 
     def files_to_remove(self, name: str, leaving: Collection[str], incoming: Iterable[str] = ()) -> set[str]:
-        """All versions of a package, less what it shares with packages that are not `leaving`."""
+        """The files of all versions of a package, less those that it shares with packages that are not `leaving`."""
         listed: set[str] = set()
         unlisted: set[str] = set()
         for one in self.named(name):

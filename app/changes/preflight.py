@@ -30,7 +30,7 @@ class Misfit(SageUpError):
 
 
 def preflight(layout: Layout, wheels: Mapping[str, Mapping[Path, Path]]) -> None:
-    """Raises `Misfit` for the first wheel that would not load.
+    """Checks that staged wheels would load, and raises `Misfit` for the first that would not.
 
     `wheels` maps each wheel's file name to what `Transaction.install_wheel` returned: future path to staged path.
     """
@@ -74,7 +74,9 @@ class _Host:
                 "such as {name}.",
                 len(missing),
             )
-            raise Misfit(filename, cause.format(part=binary.name, count=len(missing), name=_plain(missing[0])), missing)
+            raise Misfit(
+                filename, cause.format(part=binary.name, count=len(missing), name=_readable(missing[0])), missing
+            )
         if missing := self._missing(imports, self._python):
             cause = _("It was built for a newer Python: {part} needs {name}, which this one lacks.")
             raise Misfit(filename, cause.format(part=binary.name, name=missing[0]), missing)
@@ -113,7 +115,7 @@ def _libraries_in(folder: Path) -> dict[str, Path]:
 
 
 def _python_libraries(layout: Layout) -> dict[str, Path]:
-    """Beside an embedded Python, or in the Python that a venv was made from."""
+    """Finds Python's DLLs beside an embedded Python, or in the Python that a venv was made from."""
     folders = [layout.prefix]
     if (settings := layout.prefix / "pyvenv.cfg").is_file():
         folders += map(Path, re.findall(r"^home\s*=\s*(.+?)\s*$", settings.read_text("utf-8", "replace"), re.MULTILINE))
@@ -126,7 +128,7 @@ def _first(pattern: re.Pattern[str], names: Iterable[str]) -> str | None:
     return next((match[1] for name in sorted(names) if (match := pattern.fullmatch(name))), None)
 
 
-def _plain(symbol: str) -> str:
-    """?_wrap_outputs@autograd@torch@@YA... reads as torch::autograd::_wrap_outputs."""
+def _readable(symbol: str) -> str:
+    """Makes a C++ symbol readable: ?_wrap_outputs@autograd@torch@@YA... becomes torch::autograd::_wrap_outputs."""
     match = re.match(r"\?(?:\?\d)?([\w@]+?)@@", symbol)
     return "::".join(reversed(match[1].split("@"))) if match else symbol[:80]

@@ -5,5 +5,5 @@ from app.core.machine import Layout
 
 
 def recover(layout: Layout) -> bool:
-    """Whether there was one. Writes nothing if there was not."""
+    """Reverts an interrupted change, and says whether there was one. It writes nothing if there was not."""
     return journal.recover(layout.root)

@@ -49,7 +49,7 @@ class IncompletePoint(SageUpError):
 def restore(
     root: Path, point: RestorePoint, monitor: Monitor, parts: Collection[Part] | None = None, *, force: bool = False
 ) -> Restored:
-    """Call inside `journal.exclusive`. With `parts`, the point's other changes stay."""
+    """Takes a restore point back. Call inside `journal.exclusive`. With `parts`, the point's other changes stay."""
     inventory, folder = restore_points.read_inventory(root, point.id), restore_points.folder_of(point.id)
     if len(inventory.footprints) != len(point.changes):
         raise DamagedState(root / folder)

@@ -33,6 +33,8 @@ class Change:
 
 @dataclass(frozen=True)
 class RestorePoint:
+    """One entry of the history."""
+
     id: int
     created: datetime
     changes: tuple[Change, ...]
@@ -75,6 +77,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Inventory:
+    """All that undo needs to know about a restore point's files."""
+
     site: Site
     footprints: tuple[Footprint, ...]
     """In the order of the point's changes."""

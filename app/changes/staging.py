@@ -64,7 +64,10 @@ def check_space(folder: Path, needed: int) -> None:
 
 
 class Staging:
-    """If two packages bring the same file the later one wins, as with pip."""
+    """Writes new files into the work folder, and hashes them on the way.
+
+    If two packages bring the same file the later one wins, as with pip.
+    """
 
     def __init__(self, folder: Path, key: Callable[[str], str], monitor: Monitor) -> None:
         self.folder = folder
@@ -111,7 +114,7 @@ class Staging:
         return f"{self._make_folder(parent(target))}/{target.rpartition('/')[2]}".removeprefix("/")
 
     def _make_folder(self, folder: str) -> str:
-        """Returns its first spelling: `Foo` and `foo` are one folder on Windows."""
+        """Makes a folder and returns its first spelling, since `Foo` and `foo` are one folder on Windows."""
         if self._key(folder) not in self._folders:
             spelt = f"{self._make_folder(parent(folder))}/{folder.rpartition('/')[2]}".removeprefix("/")
             if self._key(folder) in self._files:

@@ -5,6 +5,6 @@ from app.core.machine import STATE_FOLDER, Layout
 
 
 def write_state_file(layout: Layout, name: str, content: bytes) -> None:
-    """Atomic. The file goes when the last restore point is undone."""
+    """Writes a file into `.sageup/` atomically. It goes when the last restore point is undone."""
     with journal.exclusive(layout.root) as root:
         disk.write_atomically(root / STATE_FOLDER / name, content, journal.fresh_work_folder(root) / "draft")

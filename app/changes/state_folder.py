@@ -1,4 +1,4 @@
-"""The places inside `.sageup/`, and the versioned JSON that is kept there."""
+"""The places inside `.sageup/`, and the reading of the history that is kept there."""
 
 from collections.abc import Callable
 from pathlib import Path

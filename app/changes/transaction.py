@@ -43,6 +43,8 @@ def begin(layout: Layout, monitor: Monitor, *, wait: bool = False) -> Iterator["
 
 
 class Transaction:
+    """Gathers changes in the work folder until `commit`."""
+
     def __init__(self, root: Path, layout: Layout, monitor: Monitor, wait: bool) -> None:
         self._root, self._layout, self._monitor, self._wait = root, layout, monitor, wait
         self._site = site_of(layout)
@@ -85,7 +87,7 @@ class Transaction:
         self.put_files(change, {}, paths)
 
     def commit(self, made_for: Mapping[str, str] | None = None) -> RestorePoint | None:
-        """None if there was nothing to do."""
+        """Makes all the gathered changes. Returns their restore point, or None if there was nothing to do."""
         root, site = self._root, self._site
         holders.require_free(root, site, self._monitor, wait=self._wait)
         live, staged = live_tree(root, site), mirror_tree(root / _NEW, site)
@@ -98,8 +100,8 @@ class Transaction:
         gone.update(arrivals.displaced)
         if not gone and not arrivals.moves:
             return None
-        for path in filter(live.is_fixed, gone):
-            raise SageUpError(_("This change would remove {folder}, which ComfyUI needs.").format(folder=path))
+        if needed := sorted(filter(live.is_fixed, gone)):
+            raise SageUpError(_("This change would remove {folder}, which ComfyUI needs.").format(folder=needed[0]))
 
         saved = tuple(file for path in sorted(gone) for file in live.files(path))
         point = RestorePoint(
@@ -131,9 +133,9 @@ class Transaction:
 
     def _target(self, path: Path) -> str:
         layout, target = self._layout, inside(path, self._layout.root)
-        plain = disk.unlimited(path)
+        full = disk.unlimited(path)
         folders = [disk.unlimited(one) for one in (layout.root, layout.prefix, layout.comfy_dir, layout.custom_nodes)]
-        if plain in folders or not any(map(plain.is_relative_to, folders)) or target.split("/")[0] == STATE_FOLDER:
+        if full in folders or not any(map(full.is_relative_to, folders)) or target.split("/")[0] == STATE_FOLDER:
             raise SageUpError(_("{file} is not one of this ComfyUI's files.").format(file=path))
         return target
 

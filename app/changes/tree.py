@@ -12,7 +12,7 @@ BYTECODE_FOLDER = "__pycache__"
 
 
 def relative(path: Path, root: Path) -> str:
-    """Raises ValueError for a path on another Windows drive."""
+    """Spells a path as seen from the root. Raises ValueError for a path on another Windows drive."""
     parts = Path(os.path.relpath(path, root)).parts
     return "/".join(UP if part == ".." else part for part in parts)
 

@@ -91,8 +91,8 @@ class WheelFile:
                 hashes[name] = algorithm, digest.rstrip("=")
         except (csv.Error, InvalidRecordEntry):
             raise self._lies_about("RECORD") from None
-        for name in members.keys() - hashes.keys() - unhashed:
-            raise self._lies_about(name)
+        if unlisted := members.keys() - hashes.keys() - unhashed:
+            raise self._lies_about(min(unlisted))
         return hashes
 
     def _lies_about(self, name: str) -> BadFile:

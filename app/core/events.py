@@ -34,7 +34,7 @@ Event = Stage | Progress | Notice
 
 @dataclass(frozen=True)
 class Monitor:
-    """Handed to all long work. `emit` may be called from any thread."""
+    """Lets long work report its progress and hear of Cancel. `emit` may be called from any thread."""
 
     emit: Callable[[Event], None] = lambda event: None
     cancelled: threading.Event = field(default_factory=threading.Event)

@@ -34,7 +34,10 @@ def users_environment() -> dict[str, str]:
 
 @functools.cache
 def release_dll_directory() -> None:
-    """Children inherit SetDllDirectory, and would load our runtime DLLs in place of their own."""
+    """Undoes PyInstaller's SetDllDirectory.
+
+    Children inherit SetDllDirectory, and would load our runtime DLLs in place of their own.
+    """
     if sys.platform == "win32" and (bundle := bundle_dir()):
         import ctypes
 

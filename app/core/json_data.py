@@ -1,4 +1,4 @@
-"""The app's values as plain JSON data, and back."""
+"""The app's values as JSON data, and back."""
 
 import dataclasses
 import math
@@ -10,7 +10,10 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 
 def to_json_data(value: object) -> Any:
-    """Dataclasses become objects, sets sorted lists, and numbers that JSON cannot hold null."""
+    """Converts a value to what `json.dumps` takes.
+
+    Dataclasses become objects, sets sorted lists, and numbers that JSON cannot hold null.
+    """
     match value:
         case Enum():
             return value.value

@@ -26,7 +26,7 @@ class Layout:
 
     @property
     def is_windows(self) -> bool:
-        """Of the install, whatever this app runs on."""
+        """Whether the install is a Windows one, whatever this app runs on."""
         return self.python.suffix.lower() == ".exe"
 
     @property

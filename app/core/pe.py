@@ -44,7 +44,7 @@ def read_exports(path: Path) -> frozenset[str]:
 
 
 def read_imports(path: Path) -> dict[str, frozenset[str]]:
-    """DLL name, in lower case, to the names taken from it at load time. Imports by number are left out."""
+    """Maps each DLL's lower-case name to the names taken from it at load time. Imports by number are left out."""
     imports: dict[str, frozenset[str]] = {}
     with _mapped(path) as image:
         entry = image.directory(_IMPORTS)

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Outcome(StrEnum):
-    """Speaks of upstream Triton and SageAttention alone."""
+    """What a plan can do about upstream Triton and SageAttention. It says nothing of our own kernels."""
 
     INSTALL = "install"
     ALREADY_FINE = "already-fine"
@@ -69,6 +69,8 @@ class FileChange:
 
 @dataclass(frozen=True)
 class Step:
+    """One change of a plan."""
+
     action: Action
     part: Part
     name: str
@@ -116,6 +118,8 @@ class TorchChange:
 
 @dataclass(frozen=True)
 class Plan:
+    """The steps that one click will carry out, and what the user is told about them."""
+
     outcome: Outcome
     headline: str
     triton: str | None

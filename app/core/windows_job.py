@@ -32,7 +32,10 @@ class _ExtendedLimits(ctypes.Structure):
 
 @contextlib.contextmanager
 def job_holding(pid: int) -> Iterator[None]:
-    """Where Windows refuses the job, the process still runs, and is ended by its id."""
+    """Keeps a process in a job object, so that it ends with the app.
+
+    Where Windows refuses the job, the process still runs, and is ended by its id.
+    """
     job = wintypes.HANDLE(_kernel32.CreateJobObjectW(None, None))
     try:
         limits = _ExtendedLimits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)

@@ -66,7 +66,7 @@ def describe_machine(machine: Machine) -> dict[str, Any]:
     return {
         "format": store.MACHINE_FILE.version,
         "platform": machine.platform,
-        "python": machine.python + "t" * machine.free_threaded,
+        "python": f"{machine.python}t" if machine.free_threaded else machine.python,
         **card(machine.gpu),
         "other_gpus": [card(gpu) for gpu in machine.gpus[1:]],
         "driver": machine.driver,

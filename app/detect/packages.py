@@ -52,7 +52,7 @@ def _version_of(found: MetadataName, path: Path) -> str | None:
 
 
 def torch_version(source: str) -> str | None:
-    """From the text of torch/version.py, always with its build, which PyPI's metadata leaves out."""
+    """Reads the text of torch/version.py. The result always names the build, which PyPI's metadata leaves out."""
 
     def value(name: str) -> str | None:
         match = re.search(rf"""^{name}\b[^=\n]*=\s*['"]([^'"\n]+)['"]""", source, re.MULTILINE)
@@ -71,7 +71,7 @@ def torch_version(source: str) -> str | None:
 
 
 def _outside_folders(layout: Layout) -> list[Path]:
-    """In the order in which Python searches them."""
+    """The folders besides site-packages that Python imports from, in the order in which it searches them."""
     folders = _added_by_pth(layout.site_packages)
     base = base_prefix(layout)
     if base and venv_settings(layout.prefix).get("include-system-site-packages", "").lower() == "true":

@@ -5,7 +5,10 @@ from app.core.i18n import _
 
 
 class DownloadFailed(SageUpError):
-    """`reason` is a whole sentence. It names at most a host, since a full address may hold a secret."""
+    """A file could not be had from any source.
+
+    `reason` is a whole sentence. It names at most a host, since a full address may hold a secret.
+    """
 
     def __init__(self, filename: str, reason: str, advice: str = "") -> None:
         super().__init__(

@@ -11,7 +11,10 @@ from app.download.errors import DownloadFailed, wrong_hash
 
 
 def fetch(artifact: Artifact, monitor: Monitor, *, offline: bool = False, prefix: Path | None = None) -> Path:
-    """`prefix` is the install's Python, whose own pip settings count too."""
+    """Returns the path of the checked file, from the cache if it is there.
+
+    `prefix` is the install's Python, whose own pip settings count too.
+    """
     if artifact.origin is Origin.LOCAL:
         return _local(artifact, monitor)
     try:

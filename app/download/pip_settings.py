@@ -22,7 +22,7 @@ class PipSettings:
 
 
 def read_pip_settings(prefix: Path | None = None) -> PipSettings:
-    """`prefix` is the install's Python, which may have a settings file of its own."""
+    """Reads pip's files and variables. `prefix` is the install's Python, which may have a settings file of its own."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in _files(prefix):
         parser = configparser.RawConfigParser(strict=False)

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.1
 
 
 def unpack(seven_zip: Sequence[str | Path], archive: Path, folder: Path, monitor: Monitor) -> None:
-    """Into `folder`, which exists. 7-Zip keeps members from climbing out of it."""
+    """Unpacks an archive into `folder`, which must exist. 7-Zip keeps members from climbing out of it."""
     label = _("Unpacking {name}").format(name=archive.name)
     # -p gives an empty password, so that an encrypted archive fails and does not ask.
     command = [*seven_zip, "x", "-y", "-p", "-bsp1", "-bso0", "--", archive.absolute()]

@@ -25,7 +25,7 @@ _TICK_SECONDS = 0.1
 
 
 class Setback(Exception):
-    """`reason` is a whole sentence for the user."""
+    """One attempt at a download failed. `reason` is a whole sentence for the user."""
 
     def __init__(self, reason: str, *, retry: bool, wait: float | None = None, advice: str = "") -> None:
         super().__init__(reason)

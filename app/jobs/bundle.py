@@ -38,7 +38,7 @@ class Bundle:
     listings: Listings
 
     def plan_for(self, machine: Machine) -> Plan:
-        """Planned afresh, since the PC may have changed since it was described."""
+        """Makes a plan from the bundle's files. It plans afresh, as the PC may have changed since it was described."""
         plan = resolve(machine, curated_index().extended(self.listings), self.wishes, bundled())
         if absent := [step.artifact.filename for step in plan.steps if step.artifact and not self._holds(step)]:
             raise SageUpError(
@@ -65,7 +65,7 @@ class Bundle:
 
 
 def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, offline: bool = False) -> list[str]:
-    """Returns the names of the files in it. Our kernels and node are not among them: they come with the app."""
+    """Writes a plan's downloads into one archive, and returns their names. Our own parts come with the app instead."""
     if path.exists():
         raise SageUpError(_("{file} is there already.").format(file=path), _("Choose another name."))
     monitor.emit(Stage(_("Downloading")))

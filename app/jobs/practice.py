@@ -166,7 +166,7 @@ def _pip_network() -> dict[str, str]:
 
 
 def _size_reporter(folder: Path, monitor: Monitor) -> Callable[[], None]:
-    """pip tells no program how far it is, so the bytes that it has written stand for that."""
+    """Reports pip's progress by the bytes that it has written, since pip tells no program how far it is."""
     due, most = 0.0, 0
 
     def report() -> None:
@@ -187,7 +187,7 @@ def _run(
     env: dict[str, str] | None = None,
     on_poll: Callable[[], None] = lambda: None,
 ) -> str:
-    """Returns what went wrong, if anything did."""
+    """Runs a command, and returns what went wrong, if anything did."""
     from app.verify.probe import last_error
 
     done = run_child(command, cwd=folder, time_limit=_TIME_LIMIT_SECONDS, monitor=monitor, env=env, on_poll=on_poll)
@@ -204,7 +204,7 @@ def _not_made(reason: str) -> SageUpError:
 
 
 def _clear(folder: Path, *, keep_folder: bool) -> None:
-    """Only what `_build` makes: the user may have put files of their own into an old practice folder."""
+    """Deletes what `_build` makes, and no more: the user may have put files of their own into the folder."""
     shutil.rmtree(folder / "venv", ignore_errors=True)
     with contextlib.suppress(OSError):
         (folder / "custom_nodes").rmdir()

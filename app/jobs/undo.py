@@ -27,14 +27,14 @@ class Undone:
 
 
 def history(install: Layout | Path) -> list[RestorePoint]:
-    """Newest first."""
+    """Lists the restore points, newest first."""
     root = install.root if isinstance(install, Layout) else find_root(install)
     journal.recover(root)
     return [restore_points.read_point(root, point_id) for point_id in reversed(restore_points.point_ids(root))]
 
 
 def find_root(folder: Path) -> Path:
-    """Needs neither ComfyUI nor its Python where there is a history."""
+    """Finds the install that a folder belongs to. Where there is a history, it needs neither ComfyUI nor Python."""
     start = folder.resolve()
     if start.exists() and (start / STATE_FOLDER).is_dir():
         return start

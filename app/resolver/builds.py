@@ -41,6 +41,8 @@ def _cuda_in(label: str) -> MajorMinor | None:
 
 @dataclass(frozen=True)
 class Torch:
+    """An installed or offered torch: its version, and what it computes on."""
+
     version: Version
     """Without the build."""
     kind: Literal["cuda", "cpu", "other"]
@@ -86,7 +88,10 @@ class Build:
         )
 
     def serves(self, torch: Torch) -> bool:
-        """The CUDA major must match. A nightly's insides shift daily, so only a stable-ABI build serves one."""
+        """Whether a wheel of this build loads under that torch.
+
+        The CUDA major must match. A nightly's insides shift daily, so only a stable-ABI build serves one.
+        """
         if self.torch is None or self.other_gpu or torch.kind != "cuda":
             return False
         if self.cuda and torch.cuda and self.cuda[0] != torch.cuda[0]:

@@ -37,7 +37,7 @@ class Choices:
 
 
 def list_choices(machine: Machine, index: Index, wishes: Wishes) -> Choices:
-    """The choices depend on the torch that `wishes` lead to."""
+    """Lists the extras and versions that fit the torch which `wishes` lead to."""
     present, rules = Target.of(machine, index), index.rules
     remedy = torch_change.remedy(machine, present, fine=upstream.is_fine(machine, present))
     new = torch_change.consented(machine, present, wishes, remedy)

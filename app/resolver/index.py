@@ -41,7 +41,7 @@ class Listings:
 
     @classmethod
     def from_plain(cls, data: Any) -> "Listings":
-        """Raises ValueError if it is damaged."""
+        """Rebuilds listings from JSON data. Raises ValueError if it is damaged."""
         try:
             store.INDEX.check(data)
             releases = tuple(_release(*row) for row in data["torch_releases"])
@@ -58,6 +58,8 @@ def _release(torch: str, vision: str, audio: str, cuda: str, python: str) -> Tor
 
 @dataclass(frozen=True)
 class Index:
+    """The rules, and the wheels to choose from."""
+
     rules: Rules
     wheels: tuple[PublishedWheel, ...] = ()
 

@@ -16,7 +16,7 @@ from app.resolver.wheels import PublishedWheel
 
 
 def release_assets(releases: object) -> Iterator[Artifact]:
-    """From one page of GitHub's releases."""
+    """Lists the files on one page of GitHub's releases, leaving out drafts and pre-releases."""
     for release in _objects(releases):
         if release.get("draft") or release.get("prerelease"):
             continue
@@ -34,7 +34,7 @@ def release_wheels(releases: object) -> Iterator[PublishedWheel]:
 
 
 def page_wheels(html: str, address: str) -> Iterator[PublishedWheel]:
-    """From a project's page in a package index (PEP 503), less what was yanked."""
+    """Lists the wheels on a project's page in a package index, leaving out what was yanked."""
     for file in listed_files(html, address):
         try:
             requires_python = str(SpecifierSet(file.requires_python)) or None
@@ -56,7 +56,7 @@ def requirement_on(name: str, metadata: str) -> SpecifierSet | None:
 
 
 def triton_of(metadata: str) -> MajorMinor | None:
-    """Linux torch names its Triton. Windows torch does not, and goes with the same one."""
+    """The Triton minor that a Linux torch's METADATA asks for. Windows torch names none, and goes with the same one."""
     pins = (each.version for each in requirement_on("triton", metadata) or () if each.operator in ("==", "~=", ">="))
     return next(map(major_minor, pins), None)
 

@@ -14,6 +14,7 @@ from app.resolver.wishes import Bundled, TorchWish, Wishes
 
 
 def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) -> Plan:
+    """Makes the plan that takes this machine as near to the wishes as the index allows."""
     _check_pins(wishes, index)
     present = Target.of(machine, index)
     fine = upstream.is_fine(machine, present)
@@ -68,7 +69,7 @@ def _outcome(target: Target, fine: bool, remedy: TorchSet | None) -> Outcome:
 
 
 def _other_steps(machine: Machine, torch: list[Step], target: Target, wishes: Wishes, bundled: Bundled) -> list[Step]:
-    """All that is not the torch change. Each step's `replaces` speaks of the machine as it is now."""
+    """The steps apart from the torch change. Each one's `replaces` speaks of the machine as it is now."""
     pins, touched = wishes.versions, {step.name: step for step in torch}
     sage: list[Step] = []
     if SAGE in pins or (wishes.wants(Part.SAGE) and target.suits_upstream):
@@ -106,7 +107,7 @@ def _torch_notes(
         return [_("With your consent, SageUp can do this too: {change}").format(change=change.summary)]
     if change:
         unknown = _("SageUp could not read your graphics driver's version. Update the driver before you go on.")
-        return [change.summary] + [unknown] * (target.driver is None)
+        return [change.summary, unknown] if target.driver is None else [change.summary]
     if remedy and remedy.target.missing_driver:
         return [_("A newer PyTorch needs a newer graphics driver first."), wording.driver_advice(remedy.target)]
     stuck = outcome is Outcome.NEEDS_TORCH_CHANGE or wishes.torch is TorchWish.RECOMMENDED

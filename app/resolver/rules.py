@@ -26,6 +26,8 @@ class CardNeeds:
 
 @dataclass(frozen=True)
 class Package:
+    """What the rules say of one package that SageUp can install."""
+
     label: str
     extra: bool = False
     cards: frozenset[MajorMinor] = frozenset()
@@ -48,6 +50,8 @@ class Package:
 
 @dataclass(frozen=True)
 class Withdrawal:
+    """Versions of a package that have a known fault."""
+
     package: str
     versions: str
     reason: str
@@ -66,6 +70,8 @@ class Withdrawal:
 
 @dataclass(frozen=True)
 class TorchRelease:
+    """A torch, torchvision and torchaudio that were released together."""
+
     torch: str
     vision: str
     audio: str

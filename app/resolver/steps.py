@@ -59,6 +59,7 @@ def picked(wheels: Sequence[PublishedWheel], label: str, version: str) -> Publis
 
 
 def after(machine: Machine, steps: Iterable[Step]) -> Machine:
+    """The machine as these steps would leave it."""
     for step in steps:
         packages = {name: version for name, version in machine.packages.items() if name != step.name}
         match step.action:

@@ -19,6 +19,8 @@ _OWN_KERNELS_PYTHON = (3, 10)
 
 @dataclass(frozen=True)
 class Target:
+    """Answers which wheels suit one Python, torch and card."""
+
     index: Index
     python: Python
     torch: Torch | None
@@ -38,6 +40,7 @@ class Target:
 
     @property
     def torch_drives_card(self) -> bool:
+        """Whether this torch holds code for the card."""
         if not (self.card and self.torch and self.torch.kind == "cuda"):
             return False
         if self.torch.cuda is None:
@@ -48,7 +51,7 @@ class Target:
 
     @property
     def torch_may_drive_card(self) -> bool:
-        """The first CUDA 12.8 builds still held code for some old cards, so one that is there is not condemned."""
+        """As `torch_drives_card`, but lenient with the first CUDA 12.8 builds, which still served some old cards."""
         early = self.torch and self.torch.cuda == self.index.rules.drops_old_cards and self.torch.minor <= (2, 7)
         return self.torch_drives_card or bool(early and self.card and self.card < TURING)
 
@@ -62,14 +65,14 @@ class Target:
 
     @property
     def suits_own_kernels(self) -> bool:
-        """The driver apart."""
+        """Whether our kernels can run here, leaving the driver aside."""
         new_torch = self.torch is not None and self.torch.minor >= _OWN_KERNELS_TORCH
         new_card = self.card is not None and self.card >= TURING
         return self.torch_drives_card and new_torch and new_card and self.python.minor >= _OWN_KERNELS_PYTHON
 
     @cached_property
     def suits_upstream(self) -> bool:
-        """Whether a SageAttention, and on Windows a Triton, can be had for it. The driver apart."""
+        """Whether a SageAttention, and on Windows a Triton, can be had for it, leaving the driver aside."""
         return self.torch_drives_card and bool(self.wheels(SAGE)) and (self.has_triton or not self.python.on_windows)
 
     @property
@@ -78,12 +81,16 @@ class Target:
 
     @property
     def torch_is_unknown(self) -> bool:
+        """Whether the rules name no Triton for this torch, because it is newer than they are."""
         known = self.index.rules.triton_for_torch
         return self.torch is not None and self.torch.minor not in known and self.torch.minor > min(known)
 
     @cached_property
     def triton_minor(self) -> MajorMinor | None:
-        """For a torch newer than the rules, the newest Triton: plain kernels mostly survive such a mismatch."""
+        """The Triton minor that suits this torch and card.
+
+        A torch newer than the rules gets the newest Triton, as plain kernels mostly survive such a mismatch.
+        """
         if not (self.torch and self.card and self.card >= TURING):
             return None
         rules = self.index.rules
@@ -95,7 +102,7 @@ class Target:
         return minor if minor >= card.oldest_triton else None
 
     def wheels(self, name: str, *, any_publisher: bool = False) -> list[PublishedWheel]:
-        """Those that fit, best first."""
+        """The package's wheels that fit, best first."""
         any_publisher |= not self.index.rules.packages[name].only_these_publishers
         offered = self.index.offered(name, self.python, any_publisher=any_publisher)
         fitting = (wheel for wheel in offered if self._fits(name, wheel.version))

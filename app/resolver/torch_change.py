@@ -31,12 +31,13 @@ def remedy(machine: Machine, target: Target, *, fine: bool) -> TorchSet | None:
 
 
 def usable_sets(machine: Machine, target: Target) -> list[TorchSet]:
-    """Those that the user may pick, the recommended one first."""
+    """The torch sets that the user may pick, the recommended one first."""
     sets = [each for each in drivable_sets(target) if not each.target.missing_driver]
     return ranked(sets, machine, target, stay_close=False)
 
 
 def consented(machine: Machine, target: Target, wishes: Wishes, needed: TorchSet | None) -> TorchSet | None:
+    """The torch set that the wishes agree to move to, or None if torch stays."""
     if pin := wishes.versions.get("torch"):
         sets = usable_sets(machine, target)
         torch = picked([each.torch for each in sets], "PyTorch", pin)
@@ -49,7 +50,7 @@ def consented(machine: Machine, target: Target, wishes: Wishes, needed: TorchSet
 
 
 def torch_steps(machine: Machine, target: Target, new: TorchSet) -> list[Step]:
-    """The three as one set, what they need, and the compiled packages that would break."""
+    """The steps that install a torch set and what it needs, and that replace the packages which it would break."""
     reasons = {"torch": _why_change(target)}
     together = _("It must come from the same set as PyTorch.")
     steps = [
@@ -65,6 +66,7 @@ def torch_steps(machine: Machine, target: Target, new: TorchSet) -> list[Step]:
 
 
 def describe(new: TorchSet, steps: Sequence[Step], *, included: bool) -> TorchChange:
+    """Says what a torch change downloads and breaks, for the user's consent."""
     rules = new.target.index.rules
     size = sum(step.size or (rules.torch_size if step.name == "torch" else 0) for step in steps)
     is_estimate = any(step.size is None for step in steps)

@@ -27,9 +27,9 @@ class TorchSet:
 
 
 def drivable_sets(target: Target) -> list[TorchSet]:
-    """Every set that can drive the card, whatever the driver. None without an NVIDIA card.
+    """Lists every torch set that can drive the card, whatever the driver.
 
-    Only for Windows: on Linux, torch brings a dozen CUDA packages and its own Triton, which is pip's work.
+    It does so only for Windows: on Linux, torch brings a dozen CUDA packages and its own Triton, which is pip's work.
     """
     if target.python.platform != "win_amd64" or target.python.free_threaded or target.card is None:
         return []
@@ -43,7 +43,7 @@ def drivable_sets(target: Target) -> list[TorchSet]:
 
 
 def ranked(sets: list[TorchSet], machine: Machine, target: Target, *, stay_close: bool) -> list[TorchSet]:
-    """Best first. Staying close to the present torch breaks the fewest other packages."""
+    """Sorts torch sets, best first. Staying close to the present torch breaks the fewest other packages."""
     preferred, present = target.index.rules.preferred_cuda, target.torch if stay_close else None
     cards = [gpu.compute_capability for gpu in machine.gpus if gpu.vendor == "nvidia" and gpu.compute_capability]
     # With an unknown driver, the safest CUDA major is the one that ran before, or the oldest that Sage supports.

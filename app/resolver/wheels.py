@@ -56,6 +56,7 @@ class PublishedWheel:
 
     @classmethod
     def parse(cls, filename: str, **details: Any) -> "PublishedWheel | None":
+        """Reads a wheel's file name. Returns None for any other name."""
         match = _FILENAME.fullmatch(filename)
         if not match or not (version := version_or_none(match[2])):
             return None
@@ -64,7 +65,7 @@ class PublishedWheel:
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "PublishedWheel":
-        """Raises ValueError or TypeError for a damaged row."""
+        """Reads a row of the wheel list. Raises ValueError or TypeError if it is damaged."""
         wheel = cls.parse(**row)
         if not (wheel and isinstance(wheel.size, int | None) and isinstance(wheel.url, str | None)):
             raise ValueError(f"not a wheel: {row}")

@@ -16,7 +16,7 @@ _DRIVERS_PAGE = "nvidia.com/drivers"
 def headline(
     machine: Machine, target: Target, outcome: Outcome, steps: Sequence[Step], change: TorchChange | None
 ) -> str:
-    """`target` is the PC before the plan."""
+    """Sums up a plan in a sentence or two. `target` is the PC before the plan."""
     if change and change.included:
         return _("PyTorch will be changed to suit your graphics card, along with all that depends on it.")
     if outcome is Outcome.NEEDS_DRIVER_UPDATE:
@@ -65,7 +65,7 @@ def _obstacle(machine: Machine, target: Target) -> str:
 
 
 def machine_notes(finished: Machine, target: Target) -> Iterator[str]:
-    """About the PC as the plan leaves it."""
+    """What the user should know about the PC as the plan leaves it."""
     if finished.torch_assumed:
         yield _("This folder has no PyTorch for NVIDIA cards. The plan is for the one that the machine file names.")
     yield from _driver_notes(finished, target)

@@ -20,7 +20,7 @@ from app.core.machine import Gpu
 from app.detect.cards import gpu_named
 from app.detect.gpus import in_cuda_order
 from app.detect.machine_file import describe_machine, parse_machine, read_machine_file
-from app.detect.packages import torch_version
+from app.detect.packages import read_packages, torch_version
 from tests.support.shapes import add_packages, comfy_code, machine_data, pc, portable_shape, touch, windows_venv
 
 JSON = st.recursive(
@@ -56,6 +56,32 @@ def test_headers_count_only_when_whole_and_of_this_python(tmp_path):
         touch(layout.prefix, name, text=text)
         seen.append(read_machine(layout).has_headers)
     assert seen == [False, False, False, True, False]
+
+
+EGG = "sageattention-2.2.0-py3.11-linux-x86_64.egg"
+SAGE_INFO = "Name: sageattention\nVersion: 2.2.0\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "version"),
+    [
+        ({"__editable__.sage.pth": "../src", "sageattention-2.2.0.dist-info/METADATA": SAGE_INFO}, "2.2.0"),
+        ({"easy-install.pth": f"./{EGG}", f"{EGG}/EGG-INFO/PKG-INFO": SAGE_INFO}, "2.2.0"),
+        ({"easy-install.pth": f"./{EGG}", EGG: "a zip"}, "2.2.0"),
+        ({"easy-install.pth": "../src", "../src/sageattention.egg-info/PKG-INFO": SAGE_INFO}, "2.2.0"),
+        ({"sageattention.egg-info": SAGE_INFO}, "2.2.0"),
+        ({"SageAttention-2.2.0_cu128-py3.11.egg-info/PKG-INFO": SAGE_INFO}, "2.2.0+cu128"),
+        ({f"{EGG}/EGG-INFO/PKG-INFO": SAGE_INFO}, None),
+        ({"easy-install.pth": f"./{EGG}"}, None),
+        ({"easy-install.pth": "../gone", "sageattention.egg-link": "../gone"}, None),
+        ({"~ageattention-2.2.0.dist-info/METADATA": SAGE_INFO}, None),
+    ],
+)
+def test_a_package_from_source_counts_if_python_would_find_it(tmp_path, files, version):
+    layout = locate(portable_shape(tmp_path))
+    for name, text in files.items():
+        touch(layout.site_packages, name, text=text)
+    assert read_packages(layout)[0] == ({"sageattention": version} if version else {})
 
 
 def test_a_real_venv_inherits_through_a_pth_file(tmp_path):
