@@ -1,6 +1,6 @@
 """Records what a release offers on the command line and what it stores, for tests/promises to hold later ones to.
 
-At a release, from its checkout: PYTHONPATH=. python tests/support/release_snapshot.py tests/promises/VERSION
+At a release, from its checkout: python -m tests.support.release_snapshot tests/promises/VERSION
 """
 
 import contextlib
