@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import time
@@ -12,6 +13,8 @@ import lief
 import pytest
 
 from app import __version__
+from tests.support.publishers import serving_listings
+from tests.support.shapes import machine_data
 from tests.support.trees import snapshot
 
 UNINSTALL_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Uninstall\SageUp"
@@ -53,6 +56,25 @@ def test_the_programs_have_icon_version_and_manifest(portable_zip, tmp_path, nam
     assert resources.has_icons
     assert resources.has_version
     assert all(word in resources.manifest for word in ("longPathAware", "PerMonitorV2", "asInvoker"))
+
+
+def test_libraries_that_load_late_were_frozen_in(portable_zip, windows, tmp_path, monkeypatch):
+    """Decoding a log and finding the default package index each import a library on first use."""
+    portable_zip.extractall(tmp_path)
+    sageup = tmp_path / "SageUp/sageup-cli.exe"
+    log = (Path(__file__).parents[1] / "cases/logs/python-h-not-found.log").read_text("utf-8")
+    (tmp_path / "gbk.log").write_bytes(f"系统找不到指定的文件。请按任意键继续\n{log}".encode("gbk", "replace"))
+    assert "python-headers-missing" in windows.run(sageup, "doctor", f"Z:{tmp_path}/gbk.log", "--json")
+
+    (tmp_path / "pc.json").write_text(json.dumps(machine_data()))
+    for name in [name for name in os.environ if name.startswith("PIP_") or name.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
+    with serving_listings() as refusing_proxy:
+        for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, refusing_proxy.address)
+        assert "triton-windows" in windows.run(
+            sageup, "plan", "--machine", f"Z:{tmp_path}/pc.json", "--online", "--json"
+        )
 
 
 def test_set_up_use_upgrade_and_uninstall(dist, windows, wine_rig):
