@@ -32,6 +32,7 @@ MOVED: dict[str, str] = {
     "app.core.plain:from_plain": "app.core.json_data:from_json_data",
     "app.core.plain:to_plain": "app.core.json_data:to_json_data",
     "app.core.preferences:FORMAT": "app.core.store:PREFERENCES.version",
+    "app.detect.gpus:read_gpus": "app.comfy.comfyui:read_gpus",
     "app.detect.launchers": "app.comfy.managers",
     "app.detect.layout": "app.comfy.layout",
     "app.detect.machine": "app.comfy.machine",
@@ -41,6 +42,8 @@ MOVED: dict[str, str] = {
     "app.doctor.causes:Kind": "app.doctor.causes:CauseKind",
     "app.doctor.decoding": "app.doctor.logs.lines",
     "app.doctor.launchers": "app.comfy.launchers",
+    "app.doctor.launchers:FLASH_FLAG": "app.comfy.flags:FLASH_FLAG",
+    "app.doctor.launchers:SAGE_FLAG": "app.comfy.flags:SAGE_FLAG",
     "app.doctor.log": "app.doctor.logs.log",
     "app.doctor.phrases": "app.doctor.logs.phrases",
     "app.doctor.privacy": "app.core.privacy",
@@ -68,6 +71,7 @@ MOVED: dict[str, str] = {
     "app.jobs.remote_wheel": "app.catalog.remote_wheel",
     "app.jobs.results": "app.verify.results",
     "app.jobs.results:FORMAT": "app.core.store:TEST_RESULT.version",
+    "app.jobs.start:launch_command": "app.comfy.control:launch_command",
     "app.jobs.summary": "app.verify.summary",
     "app.jobs.unpack": "app.download.seven_zip",
     "app.resolver.builds:Pair": "app.resolver.builds:MajorMinor",
@@ -83,8 +87,11 @@ MOVED: dict[str, str] = {
     "app.ui.kit.layouts:Part": "app.ui.kit.layouts:MaybeWidget",
     "app.verify.judging:PROFILE_FORMAT": "app.core.store:PROFILE.version",
     "app.verify.startup:known_flags": "app.comfy.flags:known_flags",
+    "app.verify.startup:scratch_flags": "app.comfy.trial:scratch_flags",
     "app.workflow.comparison:Pair": "app.workflow.comparison:PicturePair",
     "app.workflow.flags": "app.comfy.flags",
+    "app.workflow.flags:launcher_words": "app.comfy.launchers:launcher_words",
+    "app.workflow.flags:usual_flags": "app.comfy.launch:usual_flags",
 }
 
 

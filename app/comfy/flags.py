@@ -1,121 +1,112 @@
-"""The flags that the user starts ComfyUI with."""
+"""ComfyUI's command-line flags: parsing and combining them, and which ones an install knows."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from app.comfy.managers import roaming
 from app.core.machine import Layout, Machine
-from app.detect.files import read_bytes, read_json
+from app.detect.files import is_file, read_text
 
 Flags = dict[str, list[str]]
 """Each flag with its values."""
 
-_LAUNCHERS = ("run_nvidia_gpu.bat", "Start ComfyUI.bat", "run_amd_gpu.bat", "run_cpu.bat")
+SAGE_FLAG, FLASH_FLAG = "--use-sage-attention", "--use-flash-attention"
+
+_PROVIDERS = {SAGE_FLAG: ("sageattention", "sageup-sageattention"), FLASH_FLAG: ("flash-attn",)}
+_REPEATABLE = ("--extra-model-paths-config", "--feature-flag")
+_ONE_VALUE_EACH_TIME = ("--feature-flag",)
 _ATTENTION = re.compile(r"--use-.*-attention")
 _DEVICES = frozenset({"--cpu", "--gpu-only", "--highvram", "--normalvram", "--lowvram", "--novram", "--directml"})
 
 
-def parse_flags(words: Sequence[str]) -> Flags:
+def parse_flags(words: Sequence[str], known: Collection[str] = ()) -> Flags:
+    """Groups the words by flag. An abbreviation of one of the `known` flags is spelt out."""
     flags: Flags = {}
     values: list[str] = []
     for word in words:
         if word.startswith("--"):
-            name, equals, value = word.partition("=")
-            values = flags[name] = flags.get(name, []) if name == "--extra-model-paths-config" else []
-            values += [value] if equals else []
+            written, equals, value = word.partition("=")
+            name = full_name(written, known) or written
+            values = flags[name] = flags.get(name, []) if name in _REPEATABLE else []
+            if equals:
+                values.append(value)
         else:
             values.append(word)
     return flags
 
 
-def known_flags(layout: Layout) -> frozenset[str]:
-    """Older ComfyUI versions refuse the flags that they lack."""
-    try:
-        source = (layout.comfy_dir / "comfy/cli_args.py").read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return frozenset()
-    return frozenset(re.findall(r"""["'](--[\w-]+)["']""", source))
-
-
 def as_words(flags: Flags) -> list[str]:
-    return [word for name, values in flags.items() for word in (name, *values)]
+    words = []
+    for name, values in flags.items():
+        groups = [[value] for value in values] if name in _ONE_VALUE_EACH_TIME else [values]
+        for group in groups:
+            words += [name, *group]
+    return words
+
+
+def full_name(flag: str, known: Collection[str]) -> str | None:
+    """The flag that ComfyUI takes this for. It accepts the start of a name, if only one name starts so."""
+    if flag in known:
+        return flag
+    longer = [name for name in known if name.startswith(flag)]
+    return longer[0] if flag.startswith("--") and len(longer) == 1 else None
+
+
+def known_flags(layout: Layout) -> frozenset[str]:
+    """The flags that this ComfyUI accepts. Empty if that cannot be read."""
+    return frozenset(re.findall(r"""["'](--[\w-]+)["']""", _flag_definitions(layout)))
+
+
+def flags_without_value(layout: Layout) -> frozenset[str]:
+    """The flags that this ComfyUI accepts with no value after them."""
+    pattern = r"""["'](--[\w-]+)["'].*(?:store_true|store_const|nargs=["'][*?])"""
+    return frozenset(re.findall(pattern, _flag_definitions(layout)))
+
+
+def lacks_package(flag: str, packages: Mapping[str, str], layout: Layout) -> bool:
+    """Whether this flag would stop ComfyUI, because the package that it asks for is not installed."""
+    providers = _PROVIDERS.get(flag)
+    if providers is None or any(name in packages for name in providers):
+        return False
+    return not is_file(layout.site_packages / providers[0].replace("-", "_") / "__init__.py")
+
+
+def can_use_card(has_gpu: bool, packages: Mapping[str, str]) -> bool:
+    """Whether ComfyUI can start without --cpu."""
+    torch = packages.get("torch", "")
+    return "+cpu" not in torch and (has_gpu or "+rocm" in torch or "+xpu" in torch)
 
 
 def combined(machine: Machine, usual: Flags, given: Flags) -> Flags:
-    """ComfyUI refuses two flags of one group, so a given one replaces the usual one."""
+    """The usual flags with the given ones on top, and with --cpu if the machine has no card to use."""
+    flags = overridden(usual, given)
+    if _DEVICES & given.keys() or can_use_card(machine.gpu is not None, machine.packages):
+        return flags
+    return on_the_cpu(flags)
+
+
+def overridden(usual: Flags, given: Flags) -> Flags:
+    """ComfyUI refuses two flags of one group, so a given flag replaces the usual one of its group."""
     if any(map(_ATTENTION.fullmatch, given)):
         usual = {name: values for name, values in usual.items() if not _ATTENTION.fullmatch(name)}
     if _DEVICES & given.keys():
-        return {name: values for name, values in usual.items() if name not in _DEVICES} | given
-    if _has_card(machine) or "--directml" in usual:
-        return usual | given
-    return combined(machine, usual, given | {"--cpu": []})
+        usual = {name: values for name, values in usual.items() if name not in _DEVICES}
+    return usual | given
 
 
-def usual_flags(machine: Machine, layout: Layout) -> Flags:
-    """From the launcher's own records, for when ComfyUI is not running."""
-    flags = parse_flags(_recorded_words(layout, _has_card(machine)))
-    if layout.custom_nodes.parent != layout.comfy_dir:
-        flags.setdefault("--base-directory", [str(layout.custom_nodes.parent)])
-    if layout.kind == "desktop":
-        lists = (roaming() / "Comfy Desktop/shared_model_paths.yaml", roaming() / "ComfyUI/extra_models_config.yaml")
-        if models := [str(path) for path in lists if read_bytes(path, 1)]:
-            flags.setdefault("--extra-model-paths-config", models)
-    return flags
+def on_the_cpu(flags: Flags) -> Flags:
+    return flags if flags.keys() & {"--cpu", "--directml"} else overridden(flags, {"--cpu": []})
+
+
+def folder_flag(flags: Flags, name: str, start_folder: Path) -> Path | None:
+    """The folder that a flag names. A relative one counts from the folder that ComfyUI starts in."""
+    return start_folder / flags[name][0].replace("\\", "/") if flags.get(name) else None
 
 
 def output_folder(layout: Layout, flags: Flags, start_folder: Path) -> Path:
-    if flags.get("--output-directory"):
-        return start_folder / flags["--output-directory"][0]
-    base = start_folder / flags["--base-directory"][0] if flags.get("--base-directory") else layout.comfy_dir
-    return base / "output"
+    base = folder_flag(flags, "--base-directory", start_folder) or layout.comfy_dir
+    return folder_flag(flags, "--output-directory", start_folder) or base / "output"
 
 
-def launcher_words(script: bytes, folder: Path) -> list[str]:
-    """What follows main.py in a batch file."""
-    text = script.decode("utf-16" if script[:2] == b"\xff\xfe" else "utf-8-sig", "replace")
-    for line in re.sub(r"\^\r?\n", " ", text).splitlines():
-        if "main.py" in line and not re.match(r"\s*(@?rem\s|::|@?echo\s)", line, re.IGNORECASE):
-            words = _split(line.partition("main.py")[2].removeprefix('"'))
-            words = [os.path.expandvars(word.replace("%~dp0", f"{folder}{os.sep}")) for word in words]
-            end = next((index for index, word in enumerate(words) if re.match(r"[&|]|\d?>", word)), None)
-            return [word for word in words[:end] if not re.fullmatch(r"%(\*|\d|\w+%)", word)]
-    return []
-
-
-def _recorded_words(layout: Layout, has_card: bool) -> list[str]:
-    if layout.kind == "desktop":
-        records = _objects(read_json(roaming() / "Comfy Desktop/installations.json"))
-        ours = (str(layout.root), str(layout.comfy_dir.parent))
-        return next((_split(str(one.get("launchArgs") or "")) for one in records if one.get("installPath") in ours), [])
-    if layout.kind == "stability-matrix":
-        settings = read_json(layout.root.parent.parent / "settings.json")
-        packages = _objects(settings.get("InstalledPackages") if isinstance(settings, dict) else None)
-        named = (one for one in packages if re.split(r"[\\/]", str(one.get("LibraryPath")))[-1] == layout.root.name)
-        return [word for one in named for option in _objects(one.get("LaunchArgs")) for word in _option_words(option)]
-    scripts = (read_bytes(layout.root / name) for name in (_LAUNCHERS if has_card else _LAUNCHERS[-1:]))
-    return launcher_words(next(filter(None, scripts), b""), layout.root)
-
-
-def _option_words(option: dict[str, object]) -> list[str]:
-    name, value = str(option.get("Name") or ""), option.get("OptionValue")
-    if value is True:
-        return _split(name)
-    if value in (None, False, ""):
-        return []
-    return [*_split(name), str(value)] if name else _split(str(value))
-
-
-def _objects(value: object) -> list[dict[str, object]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _split(line: str) -> list[str]:
-    return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|[^\s"])+', line)]
-
-
-def _has_card(machine: Machine) -> bool:
-    torch = machine.packages.get("torch", "")
-    return "+cpu" not in torch and (machine.gpu is not None or "+rocm" in torch or "+xpu" in torch)
+def _flag_definitions(layout: Layout) -> str:
+    return read_text(layout.comfy_dir / "comfy/cli_args.py")

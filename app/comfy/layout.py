@@ -1,23 +1,41 @@
-"""From any folder of an install to where its parts are."""
+"""Finds where the parts of an install are, from any folder of it."""
 
 import os
 from pathlib import Path
 
 from app.comfy import managers
+from app.comfy.comfyui import ComfyUI, read_comfyui
+from app.comfy.pythons import kind_of, named_environment, other_environment, usual_environment
 from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.core.machine import Layout
+from app.core.machine import STATE_FOLDER, Layout
 from app.detect.environment import Environment, environment_at
 from app.detect.files import child, is_dir, is_file, names_in
 
 _EMBEDDED_NAMES = ("python_embeded", "python_embedded", "python_standalone")
-_VENV_NAMES = (".venv", "venv", "env")
+_CODE_NAMES = ("ComfyUI", "app")
 _COMFY_MARKS = frozenset({"comfy", "custom_nodes", "comfyui_version.py", "folder_paths.py"})
-_WRAPPER_NAMES = ("ComfyUI_windows_portable", "ComfyUI-Easy-Install")
+_WRAPPER_NAMES = ("ComfyUI_windows_portable", "ComfyUI-Easy-Install", "dlbackend/comfy", "dlbackend/ComfyUI")
 
 
 def locate(folder: Path) -> Layout:
-    """`folder` is the install's root, or any folder or file inside it."""
+    """The layout of the install that `folder` is in, with the nodes' folder that ComfyUI really uses."""
+    return find_comfyui(folder).layout
+
+
+def find_comfyui(folder: Path) -> ComfyUI:
+    """The install that `folder` is in. That may be its root, or any folder or file inside it."""
+    return read_comfyui(find_layout(folder))
+
+
+def address_of(layout: Layout) -> Path:
+    """The folder by which an install is shown and remembered. It leads back to this install and to no other."""
+    has_usual_name = layout.comfy_dir.name in _CODE_NAMES
+    return layout.root if has_usual_name or layout.kind == "desktop" else layout.comfy_dir
+
+
+def find_layout(folder: Path) -> Layout:
+    """The install as its folders alone show it, before anything is known of how it is started."""
     given = Path(os.path.abspath(folder))  # noqa: PTH100  (resolving would follow a linked models folder away)
     if not (is_dir(given) or is_file(given)):
         raise SageUpError(_("The folder {folder} does not exist.").format(folder=given), _where_to_look())
@@ -29,6 +47,8 @@ def locate(folder: Path) -> Layout:
     for name in _WRAPPER_NAMES:
         if layout := layout_at(given / name):
             return layout
+    if layout := _around_shared_python(given.resolve()):
+        return layout
     code = next(filter(None, map(_code_in, (given, *given.parents))), None)
     if code and (given.is_relative_to(code) or code.parent == given):
         raise SageUpError(
@@ -44,9 +64,32 @@ def layout_at(folder: Path) -> Layout | None:
     if "custom_nodes" in folder.parts:
         return None  # a node may have a main.py and a venv of its own
     code = _code_in(folder)
-    if code and (layout := _portable(code) or _with_venv(code)):
+    if code and (layout := _portable(code) or _with_environment(code, usual_environment(code))):
         return layout
-    return _split_desktop(folder) or (_with_conda(code) if code else None)
+    if (layout := _split_desktop(folder)) or code is None:
+        return layout
+    return (
+        _with_environment(code, named_environment(code))
+        or _with_conda(code)
+        or _with_environment(code, other_environment(code))
+    )
+
+
+def _around_shared_python(given: Path) -> Layout | None:
+    """The install whose Python is at or above `given`, beside a code folder of an unusual name."""
+    for root in (given, *given.parents) if is_dir(given) else (given.parent,):
+        codes = [root / name for name in names_in(root) if is_file(root / name / "main.py")]
+        found = [layout for layout in map(layout_at, codes) if layout and layout.root == root]
+        if root != given and is_dir(given):  # a folder that merely lies beside an install is no part of it
+            found = [layout for layout in found if given.is_relative_to(layout.prefix)]
+        if len(found) > 1:
+            raise SageUpError(
+                _("{folder} holds more than one ComfyUI.").format(folder=root),
+                _("Choose one of them: {names}").format(names=", ".join(each.comfy_dir.name for each in found)),
+            )
+        if found:
+            return found[0]
+    return None
 
 
 def _where_to_look() -> str:
@@ -54,7 +97,7 @@ def _where_to_look() -> str:
 
 
 def _code_in(folder: Path) -> Path | None:
-    for candidate in (folder, folder / "ComfyUI", folder / "app"):
+    for candidate in (folder, *(folder / name for name in _CODE_NAMES)):
         if is_file(candidate / "main.py") and (
             candidate.name.lower() == "comfyui" or _COMFY_MARKS.intersection(names_in(candidate))
         ):
@@ -71,21 +114,23 @@ def _portable(code: Path) -> Layout | None:
     return None
 
 
-def _with_venv(code: Path) -> Layout | None:
-    parent = code.parent
-    # Inside, a venv may have any name. Beside, only the usual ones: the parent may hold other projects.
-    others = [code / name for name in names_in(code) if is_file(code / name / "pyvenv.cfg")]
-    prefixes = [*(code / name for name in _VENV_NAMES), *others, *(parent / name for name in _VENV_NAMES)]
-    found = list(filter(None, map(environment_at, prefixes)))
-    if not found:
+def _with_environment(code: Path, environment: Environment | None) -> Layout | None:
+    if environment is None:
         return None
-    environment = min(found, key=lambda each: (each.prefix.parent != code, not is_dir(each.site_packages / "torch")))
+    parent = code.parent
+    root = parent if environment.prefix.parent == parent else code
+    named = named_environment(code)
+    if named and named != environment:  # the launcher knows better, but the history stays where it is
+        environment = named
+        if not is_dir(root / STATE_FOLDER):
+            root = parent if named.prefix.parent == parent else code
     if is_dir(parent / "standalone-env") or parent in managers.desktop_folders():
         return _layout("desktop", parent, code, code, environment)
     if code.name == "app" and (is_file(parent / "pinokio.js") or parent.parent.name == "api"):
         return _layout("pinokio", parent, code, code, environment)
-    kind = "stability-matrix" if parent.name == "Packages" else "venv"
-    return _layout(kind, environment.prefix.parent, code, code, environment)
+    if parent.name == "Packages":
+        return _layout("stability-matrix", root, code, code, environment)
+    return _layout(kind_of(environment), root, code, code, environment)
 
 
 def _with_conda(code: Path) -> Layout | None:

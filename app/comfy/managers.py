@@ -1,11 +1,14 @@
-"""What Comfy Desktop, Stability Matrix, Pinokio and conda record about their installs."""
+"""The programs that manage a ComfyUI, and where they and conda say that their installs are."""
 
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.core.machine import Layout
 from app.detect.files import names_in, read_json, read_text
+
+_MANAGERS = {"desktop": "Comfy Desktop", "stability-matrix": "Stability Matrix", "pinokio": "Pinokio"}
 
 
 @dataclass(frozen=True)
@@ -17,13 +20,32 @@ class SplitInstall:
     python: Path | None = None
 
 
+@dataclass(frozen=True)
+class DesktopRecord:
+    """One entry in Comfy Desktop's list of installs."""
+
+    folder: Path
+    """Where Comfy Desktop keeps that list and its settings."""
+    fields: dict[str, object]
+
+
+def manager_of(layout: Layout) -> str | None:
+    """The name of the program that starts this ComfyUI, if its owner does not use a script."""
+    return "SwarmUI" if swarm_folder(layout) else _MANAGERS.get(layout.kind)
+
+
+def swarm_folder(layout: Layout) -> Path | None:
+    """SwarmUI's top folder, if this ComfyUI is its backend."""
+    return next((folder.parent for folder in layout.comfy_dir.parents[:2] if folder.name == "dlbackend"), None)
+
+
 def split_installs() -> list[SplitInstall]:
     installs = [
-        SplitInstall(base, path / "ComfyUI", _path_in(record, "adoptedPythonPath"))
-        for record in _desktop_records()
-        if (base := _path_in(record, "adoptedBaseDir")) and (path := _path_in(record, "installPath"))
+        SplitInstall(base, path / "ComfyUI", path_in(record.fields, "adoptedPythonPath"))
+        for record in desktop_records()
+        if (base := path_in(record.fields, "adoptedBaseDir")) and (path := path_in(record.fields, "installPath"))
     ]
-    if base := _path_in(read_json(roaming() / "ComfyUI" / "config.json"), "basePath"):
+    if base := path_in(read_json(roaming() / "ComfyUI" / "config.json"), "basePath"):
         programs = _local() / "Programs"
         names = [name for name in names_in(programs) if "comfy" in name.lower()]
         installs += [SplitInstall(base, programs / name / "resources" / "ComfyUI") for name in names]
@@ -36,26 +58,29 @@ def conda_environments() -> list[Path]:
 
 
 def desktop_folders() -> list[Path]:
-    return [path for record in _desktop_records() if (path := _path_in(record, "installPath"))]
+    return [path for record in desktop_records() if (path := path_in(record.fields, "installPath"))]
 
 
 def recorded_folders() -> list[Path]:
     """Folders that may be installs, wherever on the disks they are."""
     matrix = roaming() / "StabilityMatrix"
-    library = _path_in(read_json(matrix / "library.json"), "LibraryPath") or matrix
-    pinokio = _path_in(read_json(roaming() / "Pinokio" / "config.json"), "home") or Path.home() / "pinokio"
+    library = path_in(read_json(matrix / "library.json"), "LibraryPath") or matrix
+    pinokio = path_in(read_json(roaming() / "Pinokio" / "config.json"), "home") or Path.home() / "pinokio"
     parents = [library / "Packages", pinokio / "api", _local() / "Comfy-Desktop" / "ComfyUI-Installs"]
     listed = [parent / name for parent in parents for name in names_in(parent)]
     return [*desktop_folders(), *(install.base for install in split_installs()), *listed]
 
 
-def _desktop_records() -> list[object]:
-    folders = (roaming() / "Comfy Desktop", Path.home() / ".local/share/comfyui-desktop-2")
-    lists = (read_json(folder / "installations.json") for folder in folders)
-    return [record for records in lists if isinstance(records, list) for record in records]
+def desktop_records() -> list[DesktopRecord]:
+    found: list[DesktopRecord] = []
+    for folder in (roaming() / "Comfy Desktop", Path.home() / ".local/share/comfyui-desktop-2"):
+        records = read_json(folder / "installations.json")
+        if isinstance(records, list):
+            found += (DesktopRecord(folder, record) for record in records if isinstance(record, dict))
+    return found
 
 
-def _path_in(record: object, key: str) -> Path | None:
+def path_in(record: object, key: str) -> Path | None:
     value = record.get(key) if isinstance(record, dict) else None
     return Path(value) if isinstance(value, str) and "\0" not in value and Path(value).is_absolute() else None
 

@@ -37,7 +37,7 @@ def search_roots() -> list[Path]:
 
 def search(roots: Iterable[Path], monitor: Monitor, *, seconds: float = 5.0) -> list[Layout]:
     """Launchers' own records first, then the disks: shallow folders and telling names before the rest."""
-    found = {layout.root: layout for layout in map(layout_at, recorded_folders()) if layout}
+    found = {layout.comfy_dir: layout for layout in map(layout_at, recorded_folders()) if layout}
     deadline = time.monotonic() + seconds
     queue = [(0, str(root)) for root in roots]
     heapq.heapify(queue)
@@ -52,7 +52,7 @@ def search(roots: Iterable[Path], monitor: Monitor, *, seconds: float = 5.0) -> 
             monitor.emit(Progress(_("Looking for ComfyUI"), len(seen), None))
         entries = list(_entries(folder))
         if any(entry.name == "main.py" for entry in entries) and (layout := layout_at(Path(folder))):
-            found.setdefault(layout.root, layout)
+            found.setdefault(layout.comfy_dir, layout)
             continue
         for entry in filter(_worth_entering, entries):
             cost = 0 if any(word in entry.name.lower() for word in _PROMISING) else 1

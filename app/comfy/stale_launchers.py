@@ -1,62 +1,50 @@
-"""Launchers that would stop ComfyUI by asking for a package that is not there. They are read, never rewritten."""
+"""Launchers that would stop ComfyUI by asking for a package that is not there, as happens after an undo."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from app.changes.restore_points import Site
-from app.changes.tree import absolute, join
+from app.changes.tree import absolute
+from app.comfy.launchers import find_launchers, plain_attention_path, read_launcher
 from app.core.i18n import _
-
-_FLAGS = {"--use-sage-attention": "sageattention", "--use-flash-attention": "flash_attn"}
-_SUFFIXES = (".bat", ".cmd", ".ps1", ".sh")
-_COMMENT = re.compile(rb"\s*(@?rem\s|::|#|@?echo\s)", re.IGNORECASE)
-_MAX_BYTES = 2**20
+from app.core.machine import Layout
+from app.detect.packages import read_packages
 
 
 @dataclass(frozen=True)
 class StaleLauncher:
     path: Path
     flags: tuple[str, ...]
+    can_be_fixed: bool = True
+    """False where the flags cannot safely be taken out of a copy, as when another file sets them."""
 
     @property
     def copy_path(self) -> Path:
-        return self.path.with_stem(f"{self.path.stem}_plain_attention")
+        return plain_attention_path(self.path)
 
     @property
     def warning(self) -> str:
-        return _(
+        text = _(
             "{file} asks for {flags}, which is no longer installed, so ComfyUI will not start from it. "
             "Delete those words from the file, or let SageUp make a copy without them (sageup launchers --fix)."
-        ).format(file=self.path.name, flags=" ".join(self.flags))
+        )
+        if not self.can_be_fixed:
+            text = _("{file} asks for something that is not installed, so ComfyUI will not start from it.")
+        return text.format(file=self.path.name, flags=" ".join(self.flags))
 
     def fixed_content(self) -> bytes:
-        content = self.path.read_bytes()
-        for flag in self.flags:
-            for encoding in ("ascii", "utf-16-le"):
-                content = content.replace(f" {flag}".encode(encoding), b"").replace(flag.encode(encoding), b"")
-        return content
+        return read_launcher(self.path).corrected_content(self.flags)
 
 
 def stale_launchers(root: Path, site: Site) -> tuple[StaleLauncher, ...]:
-    absent = [
-        flag
-        for flag, package in _FLAGS.items()
-        if not absolute(root, join(site.site_packages, f"{package}/__init__.py")).exists()
-    ]
-    found = []
-    for folder in dict.fromkeys((root, root / "advanced", absolute(root, site.comfy_dir))):
-        for path in sorted(folder.glob("*")):
-            commands = _commands(path) if path.suffix.lower() in _SUFFIXES else b""
-            if flags := tuple(flag for flag in absent if flag.encode() in commands):
-                found.append(StaleLauncher(path, flags))
-    return tuple(found)
-
-
-def _commands(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES).replace(b"\0", b"")  # Notepad may have saved it as UTF-16
-    except OSError:
-        return b""
-    return b"\n".join(line for line in content.lstrip(b"\xef\xbb\xbf\xff\xfe").splitlines() if not _COMMENT.match(line))
+    """Takes the folders that a restore point recorded, so that it works where the install is no longer recognised."""
+    folders = (site.comfy_dir, site.custom_nodes, site.prefix, site.site_packages, site.scripts)
+    code, custom_nodes, prefix, site_packages, scripts = (absolute(root, folder) for folder in folders)
+    python = scripts / ("python.exe" if site.windows else "python")
+    layout = Layout("unknown", root, code, custom_nodes, python, prefix, site_packages, scripts)
+    packages, _inherited = read_packages(layout)
+    return tuple(
+        StaleLauncher(launcher.path, tuple(flags), launcher.can_be_corrected(layout, flags))
+        for launcher in find_launchers(layout)
+        if (flags := launcher.unmet_flags(packages, layout))
+    )

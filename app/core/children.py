@@ -17,9 +17,14 @@ import psutil
 from app.core.events import Monitor
 from app.core.frozen import release_dll_directory, users_environment
 
+# Bytecode would be a change to the user's folder that no plan showed.
+OWN_VARIABLES = {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 _CREATE_SUSPENDED = 0x4
 _POLL_SECONDS = 0.1
 _OUTPUT_TAIL_BYTES = 200_000
+
+Changes = Mapping[str, str | None]
+"""Changes to an environment. None removes a variable."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +35,19 @@ class Finished:
     """The end of standard output and standard error together."""
 
 
-def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    # Bytecode would be a change to the user's folder that no plan showed.
-    ours = {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
-    return users_environment() | ours | dict(extra or {})
+def child_environment(extra: Changes | None = None) -> dict[str, str]:
+    """The user's environment, with our own variables and then `extra` on top."""
+    return _changed_environment({**OWN_VARIABLES, **(extra or {})})
+
+
+def _changed_environment(changes: Changes) -> dict[str, str]:
+    merged = {**users_environment(), **changes}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 @contextlib.contextmanager
 def started(
-    command: Sequence[str | Path], output: IO[bytes], *, cwd: Path, env: Mapping[str, str] | None = None
+    command: Sequence[str | Path], output: IO[bytes], *, cwd: Path, env: Changes | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Runs the command for the length of the block, then ends it and its descendants."""
     release_dll_directory()
@@ -63,16 +72,29 @@ def started(
         yield process
 
 
-def start_for_the_user(command: Sequence[str | Path], *, cwd: Path) -> subprocess.Popen[bytes]:
-    """Starts a program as a double-click would: in a console of its own, and outliving this app."""
+def start_for_the_user(
+    command: Sequence[str | Path], *, cwd: Path, env: Changes | None = None, output: Path | None = None
+) -> subprocess.Popen[bytes]:
+    """Starts a program that outlives this app. It gets a console of its own, unless its output goes to a file."""
     release_dll_directory()
-    environment = users_environment()
+    readable_at_once = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"} if output else {}
+    environment = _changed_environment({**(env or {}), **readable_at_once})
+    flags = 0
     if sys.platform == "win32":
-        return subprocess.Popen(command, cwd=cwd, env=environment, creationflags=subprocess.CREATE_NEW_CONSOLE)
-    null = subprocess.DEVNULL
-    return subprocess.Popen(
-        command, cwd=cwd, env=environment, stdin=null, stdout=null, stderr=null, start_new_session=True
-    )
+        if output is None:
+            return subprocess.Popen(command, cwd=cwd, env=environment, creationflags=subprocess.CREATE_NEW_CONSOLE)
+        flags = subprocess.CREATE_NO_WINDOW
+    with (output or Path(os.devnull)).open("wb") as file:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            creationflags=flags,
+            start_new_session=True,
+        )
 
 
 def run_child(
@@ -81,10 +103,10 @@ def run_child(
     cwd: Path,
     time_limit: float,
     monitor: Monitor,
-    env: Mapping[str, str] | None = None,
+    env: Changes | None = None,
     on_poll: Callable[[], None] = lambda: None,
 ) -> Finished:
-    """A crash or a time-out is a result. Raises OSError if the program cannot be started at all."""
+    """Runs a program to its end. A crash or a time-out is a result; OSError means that it could not be started."""
     deadline = time.monotonic() + time_limit
     with tempfile.TemporaryFile() as output:
         with started(command, output, cwd=cwd, env=env) as process:

@@ -14,7 +14,18 @@ def read_bytes(path: Path, limit: int = 4_000_000) -> bytes:
         return b""
 
 
+def read_tail(path: Path, limit: int) -> bytes:
+    """The file's last `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - limit))
+            return file.read()
+    except OSError:
+        return b""
+
+
 def read_text(path: Path) -> str:
+    """For files that programs write, in UTF-8. What people save goes through `app.core.text`."""
     return read_bytes(path).decode("utf-8-sig", "replace")
 
 

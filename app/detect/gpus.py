@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from app.core.machine import Gpu, Layout
+from app.core.machine import Gpu
 from app.detect.cards import gpu_named
 from app.detect.files import names_in, read_text
 
@@ -16,34 +16,26 @@ _DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bf
 _PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 
 
-def read_gpus(layout: Layout | None = None) -> tuple[tuple[Gpu, ...], str | None]:
-    """The cards, with the one that ComfyUI uses first, and the NVIDIA driver's version."""
+def installed_gpus() -> tuple[tuple[Gpu, ...], str | None]:
+    """The PC's cards, NVIDIA's first and in the order of their slots, and the NVIDIA driver's version."""
     nvidia, driver = _from_nvml()
     # The system's list can hold cards that were taken out long ago, so only NVML speaks for NVIDIA's.
     others = [gpu for gpu in map(gpu_named, _adapter_names()) if gpu.vendor in ("amd", "intel")]
-    return (*in_cuda_order(nvidia, _chosen_device(layout)), *others), driver
+    return (*nvidia, *others), driver
 
 
-def installed_gpus() -> tuple[tuple[Gpu, ...], str | None]:
-    return read_gpus()
+def in_cuda_order(gpus: Sequence[Gpu], chosen: str | None, environment: Mapping[str, str] = os.environ) -> list[Gpu]:
+    """The cards as CUDA numbers them, which is fastest first unless the environment says otherwise.
 
-
-def in_cuda_order(gpus: Sequence[Gpu], chosen: str | None) -> list[Gpu]:
-    """CUDA numbers cards fastest first, unless told otherwise. `chosen` is such a number, or a UUID."""
+    `chosen` is such a number or a UUID, and puts that card in front.
+    """
     ordered = list(gpus)
-    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+    if environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         ordered.sort(key=lambda gpu: (gpu.compute_capability or (0, 0), gpu.memory_bytes or 0), reverse=True)
     for number, gpu in enumerate(ordered):
         if chosen and (chosen == str(number) or (gpu.uuid or "").startswith(chosen)):
             return [gpu, *ordered[:number], *ordered[number + 1 :]]
     return ordered
-
-
-def _chosen_device(layout: Layout | None) -> str | None:
-    launcher = read_text(layout.root / "run_nvidia_gpu.bat") if layout else ""
-    live = "\n".join(line for line in launcher.splitlines() if not re.match(r"\s*(@?rem\b|::)", line, re.IGNORECASE))
-    match = re.search(r"--(?:cuda|default)-device[ =](\d+)", live) or re.search(r"CUDA_VISIBLE_DEVICES=([\w-]+)", live)
-    return match[1] if match else os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip() or None
 
 
 def _from_nvml() -> tuple[list[Gpu], str | None]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from app.comfy.launchers import FLASH_FLAG, SAGE_FLAG, Launcher, find_launchers, settings_of
+from app.comfy.comfyui import ComfyUI
+from app.comfy.flags import SAGE_FLAG
+from app.comfy.launchers import Launcher, settings_of
 from app.core.events import Monitor
 from app.core.frozen import users_environment
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
 from app.core.names import parse_metadata_name
-from app.detect.files import is_file, names_in, read_text
+from app.detect.files import names_in, read_text
 from app.doctor import surroundings
 from app.doctor.causes import Finding, finding
 from app.doctor.nodes import lacking_names
@@ -21,8 +23,6 @@ from app.resolver.fit import Mismatch, card_is_unsupported, find_mismatches
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
 from app.resolver.target import Target
-
-_PROVIDERS = {SAGE_FLAG: (SAGE, "sageup-sageattention"), FLASH_FLAG: ("flash-attn",)}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,15 @@ class Survey:
 
     @property
     def main_launcher(self) -> Launcher | None:
-        return self.launchers[0] if self.launchers else None
+        """The launcher that the owner uses, or else the likeliest."""
+        script = ComfyUI.of(self.layout).launch.script
+        return min(self.launchers, key=lambda launcher: launcher.path != script, default=None)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What could not be worked out about how this ComfyUI starts, in sentences."""
+        of_launchers = [launcher.doubt for launcher in self.launchers if launcher.doubt]
+        return tuple(dict.fromkeys((*ComfyUI.of(self.layout).launch.doubts, *of_launchers)))
 
     @property
     def caches(self) -> dict[Path, list[Path]]:
@@ -58,14 +66,14 @@ class Survey:
 
 
 def survey(machine: Machine, rules: Rules) -> Survey:
-    layout = machine.layout
-    assert layout is not None
+    assert machine.layout is not None
+    layout = ComfyUI.of(machine.layout)
     names = names_in(layout.site_packages)
     return Survey(
         machine,
         layout,
         Target.of(machine, Index(rules)),
-        tuple(find_launchers(layout)),
+        layout.launchers,
         users_environment(),
         tuple(surroundings.old_runtimes(layout)),
         tuple(layout.site_packages / name for name in names if name.startswith("~")),
@@ -74,13 +82,7 @@ def survey(machine: Machine, rules: Rules) -> Survey:
 
 
 def unmet_flags(launcher: Launcher, machine: Machine, layout: Layout) -> list[str]:
-    def present(flag: str) -> bool:
-        module = _PROVIDERS[flag][0].replace("-", "_")
-        return any(map(machine.packages.get, _PROVIDERS[flag])) or is_file(
-            layout.site_packages / module / "__init__.py"
-        )
-
-    return [flag for flag in _PROVIDERS if flag in launcher.flags and not present(flag)]
+    return launcher.unmet_flags(machine.packages, layout)
 
 
 def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from app.comfy.launchers import REPAIRED, SAGE_FLAG, new_launcher, repaired_path
+from app.comfy.launchers import REPAIRED
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.plan import Action, FileChange, Part, Plan, Step
-from app.doctor.folder import Survey, unmet_flags
+from app.doctor.folder import Survey
+from app.doctor.launcher_remedies import file_step, launcher_steps
 from app.resolver import TorchWish, Wishes, upstream
 from app.resolver.fit import ORDINARY_CARD, causes_in_versions
 from app.resolver.index import Index
@@ -30,13 +31,12 @@ _NEW_TRITON = {
 }  # fmt: skip
 _REINSTALLED = {"triton-duplicate": TRITON, "sage-torch-abi-mismatch": SAGE}
 """A log can show that these are damaged though their versions look right."""
-_WITH_OWN_LAUNCHER = ("desktop", "stability-matrix", "pinokio")
 
 
 def repair_plan(found: Survey, causes: Collection[str], index: Index, bundled: Bundled) -> Plan:
     plan = _package_plan(found, set(causes), index, bundled)
     finished = after(found.machine, plan.steps)
-    launchers = list(_launcher_steps(found, finished, causes))
+    launchers = list(launcher_steps(found, finished, causes))
     steps = (*plan.steps, *_runtime_steps(found), *_leftover_steps(found), *launchers, *_cache_steps(found, causes))
     change = plan.torch_change if plan.torch_change and plan.torch_change.included else None
     notes = [change.summary] if change else []
@@ -105,49 +105,17 @@ def _triton_steps(machine: Machine, planned: Sequence[Step], causes: set[str], i
     return steps
 
 
-def _file_step(name: str, summary: str, reason: str, files: Sequence[FileChange]) -> Step:
-    return Step(Action.CHANGE_FILES, Part.EXTRAS, name, None, summary, reason, 0, files=tuple(files))
-
-
 def _runtime_steps(found: Survey) -> Iterator[Step]:
     if found.runtimes and all(each.replacement for each in found.runtimes):  # they work only as a set
         files = [FileChange(str(each.path), copy_of=str(each.replacement)) for each in found.runtimes]
         summary = _("Replace the old Visual C++ files beside Python with Windows' own")
-        yield _file_step("runtime", summary, ", ".join(each.path.name for each in found.runtimes), files)
+        yield file_step("runtime", summary, ", ".join(each.path.name for each in found.runtimes), files)
 
 
 def _leftover_steps(found: Survey) -> Iterator[Step]:
     if found.leftovers:
         summary, names = _("Remove what a broken-off install left behind"), (path.name for path in found.leftovers)
-        yield _file_step("leftovers", summary, ", ".join(names), [FileChange(str(path)) for path in found.leftovers])
-
-
-def _launcher_steps(found: Survey, finished: Machine, causes: Collection[str]) -> Iterator[Step]:
-    if found.layout.kind in _WITH_OWN_LAUNCHER:  # only it knows the models folder and the options
-        return
-    for number, launcher in enumerate(found.launchers or [new_launcher(found.layout)]):
-        flags = unmet_flags(launcher, finished, found.layout)
-        flags += [SAGE_FLAG] * ("gpu-unsupported" in causes and SAGE_FLAG in launcher.flags - set(flags))
-        settings = list(found.misleading_settings(launcher)) if TRITON in finished.packages or found.has_triton else []
-        if "cc-env-broken" in causes and not settings and found.settings.get("CC") and "CC" not in launcher.settings:
-            settings = ["CC"]  # it names a program, but the log shows that it fails
-        # For black pictures there is no sure cure but to do without, so both ways of starting are on offer.
-        if "black-output" in causes and SAGE_FLAG in launcher.flags and not flags:
-            path = launcher.path.with_stem(f"{launcher.path.stem}_plain_attention")
-            if not path.exists():
-                summary = _("Add {file}, a start file without Sage").format(file=path.name)
-                copy = FileChange(str(path), launcher.corrected([SAGE_FLAG], settings))
-                yield _file_step(path.name, summary, _("Use it for models that give black pictures."), [copy])
-        if not (flags or launcher.mistakes or (settings and number == 0)):
-            continue
-        path = repaired_path(launcher.path)
-        changes = [f"{each.written} → {each.meant}" for each in launcher.mistakes if each.meant not in ("", *flags)]
-        dropped = [*(each.written for each in launcher.mistakes if not each.meant), *flags, *settings]
-        changes += [_("It leaves out: {names}.").format(names=", ".join(dropped))] if dropped else []
-        summary = _("Replace {file} with a corrected one") if path.exists() else _("Add {file}, a corrected start file")
-        reason = " ".join(changes).encode("utf-8", "replace").decode()
-        copy = FileChange(str(path), launcher.corrected(flags, settings))
-        yield _file_step(path.name, summary.format(file=path.name), reason, [copy])
+        yield file_step("leftovers", summary, ", ".join(names), [FileChange(str(path)) for path in found.leftovers])
 
 
 def _cache_steps(found: Survey, causes: Collection[str]) -> Iterator[Step]:

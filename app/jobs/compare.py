@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from app.comfy.flags import combined, output_folder, parse_flags, usual_flags
+from app.comfy.comfyui import ComfyUI
+from app.comfy.flags import combined, output_folder, parse_flags
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -49,16 +50,16 @@ def _refuse(question: PaidNodes) -> None:
 
 
 def compare(
-    folder: Path, wanted: Wanted, monitor: Monitor, consent: Callable[[PaidNodes], None] = _refuse
+    folder: Path | Layout, wanted: Wanted, monitor: Monitor, consent: Callable[[PaidNodes], None] = _refuse
 ) -> Comparison:
-    """`consent` returns only if the user agrees to pay."""
+    """Runs the comparison. `consent` is called for a workflow that costs money, and returns only if the user agrees."""
     machine = load_machine(folder)
     workflow = read_workflow(wanted.workflow) if wanted.workflow else None
-    layout = require_node(machine)
-    running = find_running(layout)
-    start_folder = running.start_folder if running else layout.root
-    usual = running.flags if running else usual_flags(machine, layout)
-    flags = combined(machine, usual, parse_flags(wanted.comfy_flags))
+    layout = ComfyUI.of(require_node(machine))
+    running, start_folder = find_running(layout), layout.launch.folder
+    flags = combined(machine, layout.launch.flags, parse_flags(wanted.comfy_flags))
+    for doubt in layout.launch.doubts:
+        monitor.emit(Notice(doubt, "warning"))
     workflow = workflow or _last_generated(running, output_folder(layout, flags, start_folder))
     monitor.emit(Notice(_("Testing {workflow}").format(workflow=workflow.name)))
 

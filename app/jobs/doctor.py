@@ -60,9 +60,9 @@ def diagnose_log(source: LogSource, monitor: Monitor) -> Diagnosis:
 
 
 def diagnose_folder(
-    folder: Path, monitor: Monitor, *, log: LogSource | None = None, machine_file: Path | None = None
+    folder: Path | Layout, monitor: Monitor, *, log: LogSource | None = None, machine_file: Path | None = None
 ) -> Diagnosis:
-    """Without `log`, it reads ComfyUI's own, if that is newer than the last change to the packages."""
+    """Checks an install. Without `log` it reads ComfyUI's own, unless the packages have changed since."""
     monitor.emit(Stage(_("Checking your ComfyUI")))
     machine = load_machine(folder, machine_file)
     found = survey(machine, curated_rules())
@@ -79,7 +79,7 @@ def diagnose_folder(
         reading.unknown if reading else (),
         machine,
         str(log) if reading and isinstance(log, Path) else None,
-        notes=describe_updates(machine, history(found.layout)),
+        notes=(*describe_updates(machine, history(found.layout)), *found.doubts),
     )
 
 

@@ -12,6 +12,7 @@ from app.catalog.index import curated_rules
 from app.catalog.listings import reach_publishers
 from app.catalog.publishers import Addresses, ListingFailed
 from app.changes.errors import explain
+from app.comfy.comfyui import read_gpus
 from app.comfy.layout import layout_at, locate
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
@@ -19,7 +20,6 @@ from app.core.i18n import _
 from app.core.machine import Layout
 from app.core.plan import Artifact
 from app.core.units import format_bytes
-from app.detect.gpus import installed_gpus
 from app.download.fetch import fetch
 from app.download.seven_zip import unpack
 from app.resolver.portable import portable_for
@@ -44,7 +44,7 @@ def offer_portable(
     """Changes nothing. Online, it takes the newest release that has this portable and states its hash."""
     destination = folder.absolute() / PORTABLE_FOLDER
     _require_free(destination)
-    gpus, driver = installed_gpus()
+    gpus, driver = read_gpus()
     rules = curated_rules()
     name, notes = portable_for(gpus[0] if gpus else None, driver, rules, arm=platform.machine() == "ARM64")
     artifact = rules.portables[name]

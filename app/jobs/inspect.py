@@ -7,7 +7,8 @@ from pathlib import Path
 
 from app.catalog.index import bundled, curated_rules
 from app.changes.recovery import recover
-from app.comfy.layout import locate
+from app.comfy.comfyui import ComfyUI
+from app.comfy.layout import find_layout
 from app.comfy.machine import read_machine
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -28,6 +29,11 @@ class Status:
     outdated: tuple[str, ...]
     """Our own parts of which this app holds another version."""
 
+    @property
+    def comfyui(self) -> ComfyUI:
+        assert self.machine.layout is not None
+        return ComfyUI.of(self.machine.layout)
+
 
 def find_installs(monitor: Monitor) -> list[Layout]:
     from app.comfy.search import search, search_roots
@@ -35,14 +41,17 @@ def find_installs(monitor: Monitor) -> list[Layout]:
     return search(search_roots(), monitor)
 
 
-def load_machine(folder: Path | None, machine_file: Path | None = None) -> Machine:
-    """Given both, the card and driver come from the file, and what is installed comes from the folder."""
+def load_machine(folder: Path | Layout | None, machine_file: Path | None = None) -> Machine:
+    """Reads an install, or a machine file. `folder` may be an install that was found earlier.
+
+    Given both, the card and driver come from the file, and what is installed comes from the folder.
+    """
     described = read_machine_file(machine_file) if machine_file else None
     if folder is None:
         if described is None:
             raise SageUpError(_("No ComfyUI was chosen."), _("Name its folder, or a machine file."))
         return described
-    layout = locate(folder)
+    layout = folder if isinstance(folder, Layout) else find_layout(folder)
     recover(layout)
     machine = read_machine(layout)
     if described is None:

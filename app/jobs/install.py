@@ -7,7 +7,6 @@ from app.changes.holders import require_free
 from app.changes.recovery import recover
 from app.changes.restore_points import RestorePoint
 from app.changes.sites import site_of
-from app.comfy.layout import locate
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
@@ -89,7 +88,7 @@ class InstallResult:
 
 
 def propose(
-    folder: Path,
+    folder: Path | Layout,
     wishes: Wishes | None = None,
     machine_file: Path | None = None,
     *,
@@ -97,8 +96,9 @@ def propose(
     insist: bool = False,
 ) -> Proposal:
     """With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`."""
-    layout, wishes = locate(folder), wishes or Wishes()
-    machine = load_machine(layout.root, machine_file)
+    machine, wishes = load_machine(folder, machine_file), wishes or Wishes()
+    layout = machine.layout
+    assert layout is not None
     if online:
         from app.catalog.listings import refresh_if_useful, refresh_listings
 
@@ -117,7 +117,7 @@ def install(
     recover(layout)
     if wait:
         require_free(layout.root, site_of(layout), monitor, wait=True)
-    if _installed_state(load_machine(layout.root, proposal.machine_file)) != _installed_state(proposal.machine):
+    if _installed_state(load_machine(layout, proposal.machine_file)) != _installed_state(proposal.machine):
         raise SageUpError(_("Your ComfyUI has changed since this plan was made."), _("Look at the new plan first."))
     plan = proposal.plan
     if not (offline or proposal.asked_publishers) and any(step.is_download for step in plan.steps):
@@ -161,7 +161,7 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
     installed = InstallResult(plan, point, None)
     try:
         while True:
-            report = check(layout.root, monitor)
+            report = check(layout, monitor)
             failed = report.failed_parts & installed.point.parts if installed.point else frozenset()
             if not (failed and installed.point):
                 return replace(installed, report=report)
@@ -185,11 +185,11 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
         raise
 
 
-def check(folder: Path, monitor: Monitor) -> Report:
+def check(folder: Path | Layout, monitor: Monitor) -> Report:
     """The test on the graphics card, remembered for the Speed page."""
     from app.jobs.verify import verify
 
-    machine = load_machine(locate(folder).root)
+    machine = load_machine(folder)
     report = verify(machine, monitor)
     results.remember(machine, report)
     return report

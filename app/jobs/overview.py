@@ -8,6 +8,7 @@ from pathlib import Path
 
 from app.changes.outside_updates import describe_updates
 from app.changes.restore_points import RestorePoint
+from app.comfy.layout import address_of
 from app.comfy.stale_launchers import StaleLauncher
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -46,6 +47,11 @@ class Overview:
     @property
     def layout(self) -> Layout:
         return self.proposal.layout
+
+    @property
+    def folder(self) -> Path:
+        """The folder by which this install is shown and remembered."""
+        return address_of(self.layout)
 
     @property
     def machine(self) -> Machine:
@@ -119,6 +125,7 @@ def first_install(remembered: Sequence[str], monitor: Monitor) -> tuple[Path | N
     """The folder to open at start, and what a search found if one was needed."""
     for folder in remembered:
         with suppress(SageUpError):
-            return find_root(Path(folder)), []
+            find_root(Path(folder))  # raises if the folder has gone
+            return Path(folder), []
     found = find_installs(monitor)
-    return (found[0].root if found else None), found
+    return (address_of(found[0]) if found else None), found

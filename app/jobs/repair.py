@@ -34,6 +34,6 @@ def repair(
 
 def what_is_left(before: Diagnosis, proposal: Proposal, monitor: Monitor) -> Diagnosis:
     """After a repair. The log is older than it, but still speaks for what no repair can cure."""
-    now = diagnose_folder(proposal.layout.root, Monitor(monitor.emit), machine_file=proposal.machine_file)
+    now = diagnose_folder(proposal.layout, Monitor(monitor.emit), machine_file=proposal.machine_file)
     uncured = (each for each in before.causes if each.line and each.is_by_hand)
     return replace(now, causes=root_first(uncured, now.causes), unknown=before.unknown)

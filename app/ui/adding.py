@@ -21,7 +21,7 @@ ShowResult = Callable[[InstallResult], None]
 
 def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidget]:
     def look_online() -> None:
-        work = partial(propose, overview.layout.root, overview.wishes, insist=True)
+        work = partial(propose, overview.layout, overview.wishes, insist=True)
         page.run(_("Looking for newer versions"), lambda monitor: work(online=monitor), looked, only_looking=True)
 
     def looked(_proposal: Proposal) -> None:

@@ -24,7 +24,7 @@ def current_install(page: Page, overview: Overview) -> QWidget:
     change = Button(_("Change…"), lambda: _show_chooser(page))
     change.setAccessibleName(_("Choose another ComfyUI"))
     detail = gpu.name if gpu else _("No NVIDIA graphics card")
-    return card(item("folder", str(overview.layout.root), detail, change), padding=12)
+    return card(item("folder", str(overview.folder), detail, change), padding=12)
 
 
 def nothing_chosen(page: Page) -> QWidget:

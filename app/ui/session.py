@@ -47,7 +47,7 @@ class Session(QObject):
         self.history: tuple[RestorePoint, ...] = ()
         self.wishes: Wishes | None = None
         self.job: Job | None = None
-        self._found: list[Layout] = []
+        self._found: list[Path] = []
         self.warnings: list[str] = []
         """Those of the job that ended last."""
         self.ready = False
@@ -125,7 +125,9 @@ class Session(QObject):
         self.folder, self.wishes = folder, None
 
     def note_installs(self, layouts: "list[Layout]") -> None:
-        self._found += layouts
+        from app.comfy.layout import address_of
+
+        self._found += map(address_of, layouts)
 
     def prefer(self, preferences: Preferences) -> None:
         """Takes effect even if it then raises because it cannot be saved."""
@@ -155,9 +157,9 @@ class Session(QObject):
         self.overview, self.problem = (None, seen) if isinstance(seen, SageUpError) else (seen, None)
         current = []
         if self.overview:
-            self.folder, self.wishes = self.overview.layout.root, self.overview.wishes
+            self.folder, self.wishes = self.overview.folder, self.overview.wishes
             current = [str(self.folder)]
-        known = dict.fromkeys([*current, *self.preferences.folders, *(str(layout.root) for layout in self._found)])
+        known = dict.fromkeys([*current, *self.preferences.folders, *map(str, self._found)])
         self._found = []
         if (folders := tuple(known)[:_REMEMBERED_FOLDERS]) != self.preferences.folders:
             self.preferences = replace(self.preferences, folders=folders)

@@ -54,6 +54,8 @@ def launcher_warnings(page: Page, overview: Overview) -> list[QWidget]:
                 "info", _("Start ComfyUI with {copy}. {file} asks for something that is not installed.").format(**names)
             )
         message = _("{file} asks for something that is not installed, so ComfyUI will not start from it.")
+        if not launcher.can_be_fixed:
+            return banner("warning", message.format(file=launcher.path.name))
         fix = partial(page.run, _("Making a copy that works"), partial(fix_launchers, overview.layout))
         return banner("warning", message.format(file=launcher.path.name), Button(_("Make a copy that works"), fix))
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from app.comfy.comfyui import ComfyUI
+from app.comfy.trial import probe_environment
 from app.core.children import Finished, run_child
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.core.resources import cache_dir, resource_path
+from app.core.resources import resource_path
 from app.kernels_bundle.packing import BUNDLE_DIR
 
 Record = dict[str, Any]
@@ -59,7 +61,10 @@ def last_error(output: str) -> str:
 
 
 def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bool = False) -> Probed:
-    """With `installed_copy`, the probe comes from the user's own `sageup_kernels`, and so proves that one."""
+    """Runs the probe on the card that ComfyUI uses, and in its environment.
+
+    With `installed_copy`, the probe comes from the user's own `sageup_kernels`, and so proves that one.
+    """
     shapes = json.loads(resource_path("model_shapes.json").read_text(encoding="utf-8"))["shapes"]
     with tempfile.TemporaryDirectory(prefix="sageup-probe-", ignore_cleanup_errors=True) as folder:
         request, records = Path(folder, "request.json"), Path(folder, "records.jsonl")
@@ -68,7 +73,7 @@ def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bo
         source = "" if installed_copy else str(BUNDLE_DIR)
         command: list[str | Path] = [layout.python, "-s", "-c", _START, source, request, records]
         # A fresh Triton cache, so that this Python's compiler and headers are what is tested.
-        env = {"SAGEUP_CACHE_DIR": str(cache_dir().absolute()), "TRITON_CACHE_DIR": str(Path(folder, "triton-cache"))}
+        env = probe_environment(ComfyUI.of(layout).launch) | {"TRITON_CACHE_DIR": str(Path(folder, "triton-cache"))}
         try:
             finished = run_child(command, cwd=Path(folder), time_limit=TIME_LIMIT_SECONDS, monitor=monitor, env=env)
         except OSError as error:

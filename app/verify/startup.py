@@ -5,7 +5,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.comfy.flags import known_flags
+from app.comfy.comfyui import ComfyUI
+from app.comfy.flags import Flags, known_flags, on_the_cpu
+from app.comfy.trial import scratch_flags, trial_arguments, trial_environment
 from app.core.children import run_child
 from app.core.events import Monitor
 from app.core.i18n import _
@@ -23,6 +25,7 @@ _PARTS_BY_FOLDER = {
     NODE_FOLDER: Part.NODE,
     **dict.fromkeys(("sageattn3", "flash_attn", "xformers", "spas_sage_attn", "nunchaku"), Part.EXTRAS),
 }
+_FOUNDATION = frozenset({Part.TORCH, Part.EXTRAS})
 _NODE_FAILED = re.compile(rf"IMPORT FAILED.*{NODE_FOLDER}")
 
 
@@ -32,37 +35,40 @@ class Startup:
     blamed: frozenset[Part] = frozenset()
 
 
-def scratch_flags(scratch: Path) -> dict[str, list[str]]:
-    """Flags that send all of ComfyUI's own writing to `scratch`."""
-    flags = {"--database-url": ["sqlite:///:memory:"], "--disable-auto-launch": []}
-    for name in ("user", "temp", "output"):
-        (scratch / name).mkdir(exist_ok=True)
-        flags[f"--{name}-directory"] = [str(scratch / name)]
-    return flags
-
-
 def check_startup(layout: Layout, monitor: Monitor, *, on_gpu: bool) -> Startup | None:
-    """None if this ComfyUI has no way to start and stop by itself."""
-    known = known_flags(layout)
-    if _QUICK_START not in known:
+    """Starts ComfyUI with its owner's flags and lets it end. None if this ComfyUI has no such test start."""
+    if _QUICK_START not in known_flags(layout):
         return None
+    comfyui = ComfyUI.of(layout)
+    owners = {name: values for name, values in comfyui.launch.flags.items() if name != "--cpu"}
+    startup = _try_start(comfyui, owners, monitor, on_gpu=on_gpu)
+    if startup.blamed == _FOUNDATION and owners and _try_start(comfyui, {}, monitor, on_gpu=on_gpu).check.passed:
+        return Startup(startup.check)  # the fault is in the owner's flags, so nothing of ours is taken out for it
+    return startup
+
+
+def _try_start(comfyui: ComfyUI, owners: Flags, monitor: Monitor, *, on_gpu: bool) -> Startup:
     with tempfile.TemporaryDirectory(prefix="sageup-start-", ignore_cleanup_errors=True) as folder:
-        flags = scratch_flags(Path(folder)) | {
+        ours = scratch_flags(Path(folder)) | {
             _QUICK_START: [],
             "--input-directory": [folder],
             "--front-end-root": [folder],
             "--disable-api-nodes": [],
+            "--disable-partner-nodes": [],
             # Other people's nodes may install packages or download files as they load.
             "--disable-all-custom-nodes": [],
             "--whitelist-custom-nodes": [NODE_FOLDER],
         }
-        if layout.custom_nodes.parent != layout.comfy_dir:
-            flags["--base-directory"] = [str(layout.custom_nodes.parent)]
-        if not on_gpu:
-            flags["--cpu"] = []
-        arguments = [word for flag, values in flags.items() if flag in known for word in (flag, *values)]
-        command: list[str | Path] = [layout.python, "-s", "-X", "faulthandler", layout.comfy_dir / "main.py"]
-        finished = run_child([*command, *arguments], cwd=Path(folder), time_limit=TIME_LIMIT_SECONDS, monitor=monitor)
+        if comfyui.custom_nodes.parent != comfyui.comfy_dir:
+            ours["--base-directory"] = [str(comfyui.custom_nodes.parent)]
+        arguments = trial_arguments(comfyui, owners if on_gpu else on_the_cpu(owners), ours)
+        finished = run_child(
+            [comfyui.python, "-s", "-X", "faulthandler", comfyui.comfy_dir / "main.py", *arguments],
+            cwd=comfyui.launch.folder,
+            env=trial_environment(comfyui.launch),
+            time_limit=TIME_LIMIT_SECONDS,
+            monitor=monitor,
+        )
 
     if finished.exit_code is None:
         return Startup(Check("comfyui", False, detail=_("It did not finish within the time limit.")))
@@ -79,4 +85,4 @@ def blame(output: str) -> frozenset[Part]:
     files = re.findall(r'File "([^"]+)"', last)
     packages = {name for file in files for name in re.findall(r"(?:site-packages|custom_nodes)[\\/](\w+)", file)}
     parts = frozenset(_PARTS_BY_FOLDER[name] for name in packages & _PARTS_BY_FOLDER.keys())
-    return parts or frozenset({Part.TORCH, Part.EXTRAS})
+    return parts or _FOUNDATION

@@ -53,7 +53,7 @@ def test_a_folder_that_is_not_comfyui(sageup, tmp_path, command):
 def test_status_tells_what_drifted_and_saves_the_machine(sageup, tmp_path, monkeypatch):
     from app.detect.cards import gpu_named
 
-    monkeypatch.setattr("app.comfy.machine.read_gpus", lambda layout: ((gpu_named("RTX 4090"),), "591.44"))
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: ([gpu_named("RTX 4090")], "591.44"))
     packages = {"triton_windows": "3.6.0.post26", "sageattention": "2.2.0+cu130torch2.9.0.post3"}
     root = portable_shape(tmp_path / "p", torch="2.10.0+cu130", torchvision="0.25.0+cpu", **packages)
     status = sageup("status", root, "--json", "--save-machine", tmp_path / "pc.json")

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.comfy.flags import as_words, combined, launcher_words, output_folder, parse_flags, usual_flags
+from app.comfy.flags import as_words, combined, output_folder, parse_flags
+from app.comfy.launch import usual_flags
+from app.comfy.launchers import launcher_words
 from app.comfy.layout import locate
 from app.core.machine import Machine
 from tests.support.scenes import RTX_4090

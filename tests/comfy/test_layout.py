@@ -9,13 +9,6 @@ from app.core.events import Monitor
 from tests.support.shapes import comfy_code, portable_shape, touch, windows_venv
 
 
-@pytest.fixture(autouse=True)
-def profile(tmp_path, monkeypatch):
-    for variable in ("APPDATA", "LOCALAPPDATA", "HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path / "profile"))
-    return tmp_path / "profile"
-
-
 @pytest.mark.parametrize("name", ["plain", "a b & 100%", "Комфи 测试"])
 @pytest.mark.parametrize(
     "inside", [".", "ComfyUI", "ComfyUI/custom_nodes", "python_embeded/Lib/site-packages", "run_nvidia_gpu.bat"]

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from app.comfy.control import launch_command
 from app.comfy.launchers import repaired_path
 from app.comfy.layout import locate
 from app.core.errors import SageUpError
 from app.jobs.inspect import load_machine
-from app.jobs.start import launch_command, start_comfyui
+from app.jobs.start import start_comfyui
 from tests.support.shapes import comfy_code, portable_shape
 
 

@@ -1,8 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from app.cli.output import Result, Terminal, folder_argument, job_command, table
+from app.comfy.flags import as_words
+from app.comfy.layout import address_of
 from app.core.i18n import _
 from app.core.json_data import to_json_data
 from app.jobs.inspect import Status, save_machine, status
@@ -22,15 +25,21 @@ def command(terminal: Terminal, folder: Path, machine_file: Path | None) -> Resu
     found = status(folder)
     if machine_file:
         save_machine(found.machine, machine_file)
-    machine = to_json_data(found.machine)
-    facts = {key: machine[key] for key in ("layout", "platform", "python", "gpus", "driver", "packages", "inherited")}
-    return Result(facts | {"active": found.active, "drift": found.drift, "outdated": found.outdated}, _text(found))
+    machine, comfyui = to_json_data(replace(found.machine, layout=None)), found.comfyui
+    facts = {key: machine[key] for key in ("platform", "python", "gpus", "driver", "packages", "inherited")}
+    # The environment stays out, as it may hold tokens.
+    launch = {key: getattr(comfyui.launch, key) for key in ("script", "flags", "card", "folder", "evidence", "doubts")}
+    state = {"active": found.active, "drift": found.drift, "outdated": found.outdated}
+    return Result({"layout": comfyui.layout, **facts, **state, "launch": launch}, _text(found))
 
 
 def _text(found: Status) -> str:
     machine, none = found.machine, _("none found")
-    rows = [("ComfyUI", f"{machine.layout.root} ({machine.layout.kind})")] if machine.layout else []
-    rows += [
+    comfyui = found.comfyui
+    script = [comfyui.launch.script.name] if comfyui.launch.script else []
+    rows = [
+        ("ComfyUI", f"{address_of(comfyui)} ({comfyui.kind})"),
+        (_("Started with"), " ".join([*script, *as_words(comfyui.launch.flags)]) or none),
         ("Python", f"{machine.python} ({machine.platform})"),
         ("PyTorch", machine.packages.get("torch", none)),
         (_("Graphics card"), ", ".join(gpu.name for gpu in machine.gpus) or none),
@@ -39,4 +48,5 @@ def _text(found: Status) -> str:
     ]
     remarks = [f"- {drift.text}" for drift in found.drift]
     remarks += ["- " + _("This SageUp holds another version of {name}.").format(name=name) for name in found.outdated]
+    remarks += [f"- {doubt}" for doubt in comfyui.launch.doubts]
     return "\n\n".join(filter(None, (table(rows), "\n".join(remarks))))

@@ -123,7 +123,7 @@ class DoctorPage(Page):
             dialogs.tell(self, _("There is nothing to paste"), _("Select the text of the error and copy it first."))
 
     def _examine(self, log: Path | bytes | None = None) -> None:
-        folder = self.session.overview.layout.root if self.session.overview else None
+        folder = self.session.overview.layout if self.session.overview else None
 
         def work(monitor: Monitor) -> _Visit:
             if folder:

@@ -1,0 +1,154 @@
+"""Starts a ComfyUI as its owner would, watches it, and stops it. A ComfyUI that was started here outlives the app."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import psutil
+
+from app.comfy.comfyui import ComfyUI
+from app.comfy.flags import as_words
+from app.comfy.launch import Launch, launch_as_written
+from app.comfy.launchers import find_launchers
+from app.comfy.running import find_processes
+from app.core.children import start_for_the_user
+from app.core.machine import Layout
+from app.core.text import decode_text
+from app.detect.files import read_bytes, read_tail
+from app.detect.packages import read_packages
+
+_BROWSER_FLAGS = ("--auto-launch", "--windows-standalone-build")
+_CONSOLE_BYTES = 200_000
+_SECONDS_TO_END = 10
+
+
+class Phase(StrEnum):
+    STOPPED = "stopped"
+    STARTING = "starting"
+    RUNNING = "running"
+
+
+@dataclass(frozen=True)
+class Activity:
+    phase: Phase
+    address: str | None = None
+    """The page to open, once it is running."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """A start that we made."""
+
+    process: subprocess.Popen[bytes]
+    """The launcher's shell, or Python itself."""
+    opens_browser: bool
+    console: Path | None
+
+    def console_text(self) -> str:
+        """The end of what it has printed so far."""
+        return decode_text(read_tail(self.console, _CONSOLE_BYTES)) if self.console else ""
+
+
+def start(comfyui: ComfyUI, console: Path | None = None) -> Started:
+    """Starts it in a console window of its own, or else with its output going to the file `console`. Raises OSError."""
+    launch = comfyui.launch
+    if launch.script and (command := _script_command(launch.script, windows=sys.platform == "win32")):
+        folder, environment, words = launch.script.parent, {}, as_words(launch.flags)
+    else:
+        command = _python_command(comfyui, launch)
+        folder, environment, words = launch.folder, dict(launch.environment), list(map(str, command))
+    process = start_for_the_user(command, cwd=folder, env=environment, output=console)
+    opens_browser = any(flag in words for flag in _BROWSER_FLAGS) and "--disable-auto-launch" not in words
+    return Started(process, opens_browser, console)
+
+
+def watch(layout: Layout, started: Started | None = None) -> Activity:
+    """What this ComfyUI is doing now, whoever started it. With `started`, a launcher still at work counts too."""
+    processes = find_processes(layout)
+    for process in processes:
+        scheme = "https" if "--tls-certfile" in process.arguments else "http"
+        if listening := process.listening():
+            host, port = listening[0]
+            return Activity(Phase.RUNNING, f"{scheme}://{host}:{port}")
+    is_starting = processes or (started and started.process.poll() is None)
+    return Activity(Phase.STARTING if is_starting else Phase.STOPPED)
+
+
+def stop(comfyui: ComfyUI) -> bool:
+    """Ends this ComfyUI with all that it started, even in the middle of a job. Returns whether it has gone."""
+    family: list[psutil.Process] = []
+    for found in find_processes(comfyui):
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(found.pid)
+            # The launcher goes first, as many start ComfyUI again when it ends.
+            family += [*_launchers_above(process, comfyui), process, *process.children(recursive=True)]
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                end(process)
+        family = _wait_for_the_end(family)
+    return not family
+
+
+def is_alive(pid: int) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def launch_command(layout: Layout, has_card: bool, *, windows: bool = sys.platform == "win32") -> list[str | Path]:
+    """The command that the install's launchers amount to. It is to be run in the install's root."""
+    launch = launch_as_written(layout, find_launchers(layout), read_packages(layout)[0], has_card=has_card)
+    script = launch.script if launch.script and launch.script.parent == layout.root else None
+    return (script and _script_command(script, windows=windows)) or _python_command(layout, launch)
+
+
+def _script_command(script: Path, *, windows: bool) -> list[str | Path] | None:
+    """To be run in the script's folder. None if this system cannot run such a script."""
+    suffix = script.suffix.lower()
+    if windows and suffix in (".bat", ".cmd"):
+        # By its relative name, since cmd would trip over & and % in the folder's. Some names need the quotes.
+        name = f".\\{script.name}"
+        call = ["call"] if " " in name else []
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", *call, name if call else _escaped(name)]
+    if windows and suffix == ".ps1":
+        return ["powershell.exe", "-ExecutionPolicy", "Bypass", "-File", script]
+    if not windows and suffix == ".sh":
+        runs_by_itself = os.access(script, os.X_OK) and read_bytes(script, 2) == b"#!"
+        return [script] if runs_by_itself else ["bash", script]
+    return None
+
+
+def _escaped(name: str) -> str:
+    return "".join(f"^{letter}" if letter in "&()^,;=" else letter for letter in name)
+
+
+def _python_command(layout: Layout, launch: Launch) -> list[str | Path]:
+    has_a_say = launch.flags.keys() & {*_BROWSER_FLAGS, "--disable-auto-launch"}
+    flags = launch.flags if has_a_say else {"--auto-launch": [], **launch.flags}
+    return [layout.python, "-s", layout.comfy_dir / "main.py", *as_words(flags)]
+
+
+def _launchers_above(process: psutil.Process, comfyui: ComfyUI) -> list[psutil.Process]:
+    """The shells directly above it that are running one of its launchers, outermost first."""
+    names = [launcher.path.name for launcher in comfyui.launchers]
+    shells: list[psutil.Process] = []
+    with contextlib.suppress(psutil.Error):
+        for parent in process.parents():
+            if not any(word.rstrip('" ').endswith((*names, "main.py")) for word in parent.cmdline()):
+                break
+            shells.insert(0, parent)
+    return shells
+
+
+def _wait_for_the_end(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Returns those that outlast the wait."""
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while (alive := [each for each in processes if is_alive(each.pid)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return alive
