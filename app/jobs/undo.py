@@ -100,7 +100,7 @@ def fix_launchers(layout: Layout, monitor: Monitor) -> list[Path]:
     """Puts a copy without the flag beside each stale launcher, as a restore point. Returns the copies."""
     from app.changes.transaction import begin
 
-    stale = find_stale_launchers(layout)
+    stale = [launcher for launcher in find_stale_launchers(layout) if launcher.can_be_fixed]
     new = {one.copy_path: one.fixed_content() for one in stale if not disk.exists(one.copy_path)}
     if new:
         with begin(layout, monitor) as transaction:

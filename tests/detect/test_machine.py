@@ -199,9 +199,9 @@ def test_the_windows_code_reads_a_stand_in_nvml(wine_rig, tmp_path):
 import os, sys
 sys.path += {folders!r}
 os.environ["WINDIR"] = {str(tmp_path)!r}
-from app.detect.gpus import read_gpus
+from app.detect.gpus import installed_gpus
 from app.comfy.search import search_roots
-gpus, driver = read_gpus()
+gpus, driver = installed_gpus()
 print(gpus[0].name, gpus[0].compute_capability, driver, "C:" in [root.drive for root in search_roots()[1:]])
 """
     said = subprocess.check_output([wine_rig / "bin/winpy", "-B", "-"], input=script, text=True)

@@ -3,7 +3,7 @@
 Nothing here touches the GPU or loads a backend while ComfyUI starts.
 """
 
-from . import api, hooks
+from . import api, hooks, start_record, state
 from .graph_nodes import SageUpAttention, SageUpCapture
 from .runs import Runs
 
@@ -14,3 +14,4 @@ WEB_DIRECTORY = "web"
 _runs = Runs()
 hooks.install(_runs)
 api.add_routes(_runs)
+start_record.record_start(state.folder())
