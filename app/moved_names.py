@@ -92,6 +92,7 @@ MOVED: dict[str, str] = {
     "app.workflow.flags": "app.comfy.flags",
     "app.workflow.flags:launcher_words": "app.comfy.launchers:launcher_words",
     "app.workflow.flags:usual_flags": "app.comfy.launch:usual_flags",
+    "app.workflow.report:anonymous": "app.core.privacy:anonymous_title",
 }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -112,20 +113,17 @@ def _script_command(script: Path, *, windows: bool) -> list[str | Path] | None:
     """To be run in the script's folder. None if this system cannot run such a script."""
     suffix = script.suffix.lower()
     if windows and suffix in (".bat", ".cmd"):
-        # By its relative name, since cmd would trip over & and % in the folder's. Some names need the quotes.
+        # By its relative name, since cmd would trip over & and % in the folder's. A trailing space, which Windows
+        # ignores in a file's name, gets an unusual name quoted.
         name = f".\\{script.name}"
-        call = ["call"] if " " in name else []
-        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", *call, name if call else _escaped(name)]
+        words = [name] if re.fullmatch(r"[\w.-]+", script.name) else ["call", f"{name} "]
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", *words]
     if windows and suffix == ".ps1":
         return ["powershell.exe", "-ExecutionPolicy", "Bypass", "-File", script]
     if not windows and suffix == ".sh":
         runs_by_itself = os.access(script, os.X_OK) and read_bytes(script, 2) == b"#!"
         return [script] if runs_by_itself else ["bash", script]
     return None
-
-
-def _escaped(name: str) -> str:
-    return "".join(f"^{letter}" if letter in "&()^,;=" else letter for letter in name)
 
 
 def _python_command(layout: Layout, launch: Launch) -> list[str | Path]:

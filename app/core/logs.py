@@ -2,18 +2,17 @@
 
 import contextlib
 import logging
-import re
 import traceback
 from pathlib import Path
 
 from app import __version__
 from app.core.errors import SageUpError
 from app.core.i18n import _
+from app.core.privacy import anonymous, without_secrets
 from app.core.resources import config_dir
 
 _LOG_BYTES = 1_000_000
 _OLD_LOGS = 3
-_SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|\b(?:gh[pousr]_|github_pat_|hf_)\w{8,}|(?<=Bearer )\S+")
 
 log = logging.getLogger("app")
 log.addHandler(logging.NullHandler())
@@ -22,7 +21,9 @@ log.addHandler(logging.NullHandler())
 class UnexpectedError(SageUpError):
     def __init__(self, cause: BaseException) -> None:
         super().__init__(
-            _("SageUp hit an unexpected problem ({error}).").format(error=_redact(f"{type(cause).__name__}: {cause}")),
+            _("SageUp hit an unexpected problem ({error}).").format(
+                error=without_secrets(f"{type(cause).__name__}: {cause}")
+            ),
             _("Try again. If it happens again, report it with the log: {path}").format(path=log_file()),
             state=_("Nothing was lost: a change that was cut short is finished or taken back the next time."),
         )
@@ -31,7 +32,7 @@ class UnexpectedError(SageUpError):
 
 class _RedactingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _redact(super().format(record))
+        return without_secrets(super().format(record))
 
 
 def log_file() -> Path:
@@ -67,11 +68,4 @@ def describe_for_report(text: str) -> str:
     import platform
 
     header = f"SageUp {__version__}, Python {platform.python_version()}, {platform.system()} {platform.release()}"
-    home = str(Path.home())
-    for spelling in (home.replace("\\", "\\\\"), home, Path.home().as_posix()) if len(home) > 1 else ():
-        text = text.replace(spelling, "~")
-    return f"{header}\n\n{_redact(text)}"
-
-
-def _redact(text: str) -> str:
-    return _SECRETS.sub("***", text)
+    return f"{header}\n\n{anonymous(text)}"

@@ -2,7 +2,7 @@
 
 # What Windows and its editors write in the languages that ComfyUI's users speak.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"),
     *("cp850", "cp866", "cp1250", "cp1251", "cp1252", "cp932", "cp949", "cp950", "gb18030"),
 )
 

@@ -2,13 +2,14 @@
 
 import configparser
 import contextlib
-import locale
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+
+from app.core.text import decode_text
 
 _FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
@@ -27,7 +28,7 @@ def read_pip_settings(prefix: Path | None = None) -> PipSettings:
     for path in _files(prefix):
         parser = configparser.RawConfigParser(strict=False)
         with contextlib.suppress(OSError, configparser.Error):
-            parser.read_string(_text(path.read_bytes()))
+            parser.read_string(decode_text(path.read_bytes()))
             for name in filter(parser.has_section, sections):
                 sections[name] |= {_normal(key): value for key, value in parser.items(name)}
     variables = {_normal(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_") and value}
@@ -38,15 +39,6 @@ def read_pip_settings(prefix: Path | None = None) -> PipSettings:
 
 def _normal(key: str) -> str:
     return key.lower().replace("_", "-").removeprefix("--")
-
-
-def _text(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode(locale.getencoding(), "replace")
 
 
 def _files(prefix: Path | None) -> list[Path]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from app.core.logs import describe_for_report
 from app.core.machine import Machine
-from app.core.privacy import anonymous
 from app.core.report import Check, Report
 from app.doctor.causes import causes
 from app.jobs.doctor import Diagnosis
@@ -23,7 +22,7 @@ def help_report(diagnosis: Diagnosis) -> str:
         "Test results": tests or ["No test was run on this setup."],
     }
     body = "\n\n".join("\n".join([f"### {title}", "", *lines]) for title, lines in sections.items())
-    return describe_for_report(anonymous(body)) + "\n"
+    return describe_for_report(body) + "\n"
 
 
 def _versions(machine: Machine) -> Iterator[tuple[str, str]]:

@@ -1,18 +1,14 @@
 """A comparison as one HTML file that can be shared: it loads nothing, and names no person and no folder."""
 
 import base64
-import contextlib
-import getpass
 import hashlib
 import html
-import re
-from pathlib import Path
 
 from app import __version__
 from app.core.i18n import _, current_language
+from app.core.privacy import anonymous_title
 from app.workflow.comparison import Comparison, Picture, PicturePair, describe_similarity
 
-_PATH = re.compile(r"(?:[A-Za-z]:[\\/]|\\\\|(?<![\w<])~?/(?=\S))(?:[^\\/\n]*[\\/])*")
 _SCRIPT = """
 for (const slider of document.querySelectorAll("input"))
   slider.oninput = () => slider.parentNode.style.setProperty("--at", slider.value + "%");
@@ -45,7 +41,7 @@ def render_report(comparison: Comparison) -> str:
         _tag("title", f"SageUp: {comparison.headline}"),
         f"<style>{_STYLE}</style>",
         _tag("h1", comparison.headline, comparison.verdict),
-        _tag("p", f"{anonymous(comparison.workflow)} · {setting}", "quiet"),
+        _tag("p", f"{anonymous_title(comparison.workflow)} · {setting}", "quiet"),
         *(_tag("p", warning, "warning") for warning in comparison.warnings),
         f"<table>{''.join(rows)}</table>",
         _tag("p", comparison.method, "quiet"),
@@ -54,18 +50,6 @@ def render_report(comparison: Comparison) -> str:
         f"<script>{_SCRIPT}</script></html>\n",
     ]
     return "\n".join(parts)
-
-
-def anonymous(text: str) -> str:
-    """For the user's own text, such as a file's name or a node's title."""
-    names = set()
-    with contextlib.suppress(OSError, KeyError, RuntimeError, ImportError):
-        names.add(Path.home().name)
-        names.add(getpass.getuser())
-    text = _PATH.sub("", text)
-    for name in filter(None, names):
-        text = re.sub(rf"(?<![^\W\d_]){re.escape(name)}(?![^\W\d_])", "…", text, flags=re.IGNORECASE)
-    return text
 
 
 def _tag(name: str, text: str, style: str = "") -> str:
@@ -82,7 +66,7 @@ def _figure(pair: PicturePair, before: str, after: str) -> str:
         return f'<img alt="{html.escape(label)}" src="data:image/png;base64,{base64.b64encode(picture.png).decode()}">'
 
     return (
-        f"{_tag('h2', anonymous(pair.title))}{_tag('p', describe_similarity(pair.similarity))}"
+        f"{_tag('h2', anonymous_title(pair.title))}{_tag('p', describe_similarity(pair.similarity))}"
         f'<figure><div class="stack">{image(pair.before, before)}{image(pair.after, after)}</div>'
         f'<input type="range" aria-label="{html.escape(_("Move the divider"))}">'
         f"<figcaption>{_tag('span', before)}{_tag('span', after)}</figcaption></figure>"

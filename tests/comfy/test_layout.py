@@ -97,3 +97,46 @@ def test_search_finds_deep_installs_and_survives_a_loop(tmp_path):
     found = search([tmp_path / "d", tmp_path / "e", tmp_path / "absent"], Monitor())
     assert {layout.root for layout in found} == roots
     assert {layout.kind for layout in found} == {"portable", "easy-install"}
+
+
+@pytest.mark.parametrize(
+    ("code", "python", "kind"),
+    [
+        ("ComfyUI", "python/python.exe", "portable"),
+        (".", "python/python.exe", "portable"),
+        ("ComfyUI", "comfy_env/Scripts/python.exe", "venv"),
+        ("ComfyUI-master", "venv/Scripts/python.exe", "venv"),
+        ("code", "python_embeded/python.exe", "portable"),
+    ],
+)
+def test_any_python_beside_or_inside_the_code(tmp_path, code, python, kind):
+    root = tmp_path / "aki"
+    comfy_code(root / code)
+    touch(root, python)
+    if kind == "venv":
+        windows_venv((root / python).parents[1])
+    for start in (root, root / code, (root / python).parent):
+        layout = locate(start)
+        assert (layout.kind, layout.root, layout.comfy_dir, layout.python) == (kind, root, root / code, root / python)
+    assert search([tmp_path], Monitor()) == [layout]
+
+
+def test_among_other_projects_the_launcher_or_torch_must_single_a_python_out(tmp_path):
+    code = comfy_code(tmp_path / "ComfyUI")
+    for name in ("one", "two"):
+        windows_venv(tmp_path / name)
+    with pytest.raises(SageUpError, match="no Python of its own"):
+        locate(code)
+    touch(tmp_path, "one/Lib/site-packages/torch/__init__.py")
+    assert locate(code).prefix == tmp_path / "one"
+    touch(tmp_path, "go.bat", text="call two\\Scripts\\activate.bat\ncd ComfyUI\npython main.py")
+    windows_venv(code / "venv")
+    assert locate(code).prefix == tmp_path / "two"
+
+
+def test_a_folder_with_two_comfyuis_asks_which(tmp_path):
+    windows_venv(tmp_path / "venv")
+    codes = {comfy_code(tmp_path / name) for name in ("stable", "nightly")}
+    with pytest.raises(SageUpError, match="nightly, stable"):
+        locate(tmp_path)
+    assert {layout.comfy_dir for layout in search([tmp_path], Monitor())} == codes

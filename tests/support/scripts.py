@@ -60,7 +60,8 @@ class Batch(_Generator):
             self.assignment(),
             f"if {self.condition()} {self.assignment()}",
             f"if {self.condition()} ({self.assignment()}) else ({self.assignment()})",
-            f"if {self.condition()} (\n  {self.assignment()}\n  rem a note\n  {self.assignment()}\n) else (\n  {self.assignment()}\n)",
+            f"if {self.condition()} (\n  {self.assignment()}\n  rem a note\n  {self.assignment()}\n)"
+            f" else (\n  {self.assignment()}\n)",
             f"if {self.condition()} goto past{self.count}\n{self.assignment()}\n:past{self.count}",
             f"{self.assignment()}& {self.assignment()}",
             'call :more "--port" 9000',
@@ -122,7 +123,8 @@ class Shell(_Generator):
             self.assignment(),
             self.assignment(),
             f"if {self.condition()}; then {self.assignment()}; fi",
-            f"if {self.condition()}\nthen\n  {self.assignment()}\nelif {self.condition()}; then :\nelse\n  {self.assignment()}\nfi",
+            f"if {self.condition()}\nthen\n  {self.assignment()}\n"
+            f"elif {self.condition()}; then :\nelse\n  {self.assignment()}\nfi",
             f"{self.condition()} && {self.assignment()} || {self.assignment()}",
             f'case "$OPTS" in\n  --fast*|"") {self.assignment()} ;;\n  *) {self.assignment()} ;;\nesac',
             'for flag in --a "--b 1"; do ARGS="$ARGS $flag"; done',

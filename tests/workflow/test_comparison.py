@@ -3,7 +3,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from app.workflow.report import anonymous, render_report
+from app.core.privacy import anonymous_title
+from app.workflow.report import render_report
 from tests.support.comparisons import arm, comparison
 
 UNROUTED = [{"backend": "pytorch", "reason": "no-profile", "calls": 8}]
@@ -58,5 +59,5 @@ def test_no_name_and_no_folder_is_shared(monkeypatch):
     monkeypatch.setattr("getpass.getuser", lambda: "Ann")
     report = render_report(comparison(name="ann_final.png", title="to C:\\Users\\Bo Li\\AI\\x.png"))
     assert not re.search(r"ann_|Users|Bo Li", report)
-    assert anonymous("/home/bo/out/x.png") == anonymous("\\\\nas\\bo\\x.png") == "x.png"
-    assert anonymous("Canny before/after") == "Canny before/after"
+    assert anonymous_title("/home/bo/out/x.png") == anonymous_title("\\\\nas\\bo\\x.png") == "x.png"
+    assert anonymous_title("Canny before/after") == "Canny before/after"
