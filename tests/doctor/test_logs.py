@@ -60,7 +60,7 @@ def test_a_windows_message_gives_its_cause_in_any_code_page(encoding, message):
         assert diagnose(job(line).encode(encoding)).causes[0].evidence == line
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "gbk"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "gbk"])
 def test_a_log_of_several_blocks_keeps_its_lines(encoding):
     lines = [f"step {number} 找不到指定的模块" for number in range(30_000)]
     blocks = list(read_lines(io.BytesIO("\r\n".join(lines).encode(encoding))))

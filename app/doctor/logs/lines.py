@@ -21,6 +21,7 @@ _CONTROLS = re.compile("[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _COLOURS = re.compile(
     r"(?:\x1b|\\x1b|\\u001b|[←␛�])\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m(?![\]\w]\])|\x1b\][^\x07\n]{0,300}\x07"
 )
+_BYTE_ORDER_MARK = re.compile(rb"\xff\xfe(\0\0)?|\xfe\xff")
 # PowerShell writes two bytes a letter and cmd one, and either may append to a file that the other began.
 _NEW_WRITER = re.compile(rb"(?<=\n\0)(?=[ -~]{8})|(?<=\n)(?=\xff\xfe)")
 
@@ -44,8 +45,11 @@ def _texts(stream: BinaryIO) -> Iterator[str]:
     while pending:
         more = stream.read(_BLOCK_BYTES)
         end = _end_of_last_line(pending) if more else len(pending)
-        yield "".join(map(decode_text, _NEW_WRITER.split(pending[:end])))
-        pending = pending[end:] + more
+        pieces = _NEW_WRITER.split(pending[:end])
+        yield "".join(map(decode_text, pieces))
+        # The next block goes on where the last piece ends, so it needs that piece's byte order mark.
+        mark = _BYTE_ORDER_MARK.match(pieces[-1])
+        pending = (mark[0] if mark and more else b"") + pending[end:] + more
 
 
 def _require_text(head: bytes) -> None:
