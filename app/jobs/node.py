@@ -10,16 +10,11 @@ from app.core.errors import SageUpError
 from app.core.i18n import N_, _
 from app.core.json_data import from_json_data
 from app.core.machine import Layout, Machine
+from app.kernels_bundle.sageup_kernels.table import SETTINGS_FORMAT, NodeSettings, settings_from
 from app.workflow.counts import Counts
 
 QUALITIES = {"exact": N_("Exact"), "balanced": N_("Balanced"), "fastest": N_("Fastest")}
 _SETTINGS, _LAST_RUN = "node-settings.json", "node-last-run.json"
-
-
-@dataclass(frozen=True)
-class NodeSettings:
-    enabled: bool = True
-    quality: str = "balanced"
 
 
 @dataclass(frozen=True)
@@ -40,9 +35,7 @@ def require_node(machine: Machine) -> Layout:
 def read_settings(layout: Layout) -> NodeSettings:
     """What cannot be read gets its default, as in the node."""
     stored = store.NODE_SETTINGS.read_or_none(layout.state_dir / _SETTINGS, dict) or {}
-    quality = stored.get("quality")
-    known = isinstance(quality, str) and quality in QUALITIES
-    return NodeSettings(stored.get("enabled") is not False, str(quality) if known else NodeSettings.quality)
+    return settings_from({**stored, "format": SETTINGS_FORMAT})
 
 
 def save_settings(layout: Layout, settings: NodeSettings) -> None:

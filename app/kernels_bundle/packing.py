@@ -14,7 +14,7 @@ from app import __version__
 BUNDLE_DIR = Path(__file__).parent
 KERNELS = "sageup-kernels"
 SAGE_STAND_IN = "sageup-sageattention"
-"""Provides `import sageattention` on our kernels, where no upstream wheel fits."""
+"""Provides `import sageattention` and `import sageattn3` on our kernels, where no upstream wheel fits."""
 
 _SOURCES = {
     KERNELS: ("sageup_kernels", "sageup_kernels", "INT8 attention, compiled by the NVRTC inside torch"),
@@ -50,6 +50,8 @@ def version_of(files: Mapping[str, bytes]) -> str:
 def bundled_wheel(name: str) -> BundledWheel:
     folder, package, summary = _SOURCES[name]
     files = {f"{package}/{path}": content for path, content in source_files(folder).items()}
+    if name == SAGE_STAND_IN:
+        files |= source_files("sage3_stand_in")  # a module beside the package
     version = version_of(files)
     stem = f"{name.replace('-', '_')}-{version}"
     info = f"{stem}.dist-info"

@@ -6,6 +6,7 @@ from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Layout
 from app.jobs.node import QUALITIES, last_run, read_settings, save_settings
+from app.kernels_bundle.sageup_kernels.table import NodeSettings
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice, tick_box
 from app.ui.kit.layouts import MaybeWidget
@@ -15,21 +16,27 @@ from app.ui.page import Page
 
 
 def node_section(page: Page) -> MaybeWidget:
+    """The section for a page, or None where the node is not installed."""
     overview = page.session.overview
     if overview is None or overview.machine.node_version is None:
         return None
     layout, settings = overview.layout, read_settings(overview.layout)
 
-    def save(enabled: bool, quality: str) -> None:
+    def save(changed: NodeSettings) -> None:
         try:
-            save_settings(layout, replace(settings, enabled=enabled, quality=quality))
+            save_settings(layout, changed)
         except SageUpError as error:
             dialogs.show_error(page, error)
         page.redraw()
 
     title, names = _("Use SageUp in ComfyUI"), {key: _(name) for key, name in QUALITIES.items()}
-    switch = tick_box(title, settings.enabled, lambda enabled: save(enabled, settings.quality))
-    quality = Choice(_("Quality"), names, settings.quality, lambda chosen: save(settings.enabled, chosen))
+    switch = tick_box(title, settings.enabled, lambda enabled: save(replace(settings, enabled=enabled)))
+    quality = Choice(_("Quality"), names, settings.quality, lambda chosen: save(replace(settings, quality=chosen)))
+    keep_title = _("Leave the workflow's choice alone")
+    keep_detail = _("Where a node or a model file chooses the attention, SageUp does not replace it.")
+    keep = tick_box(
+        keep_title, settings.keep_workflow_choice, lambda kept: save(replace(settings, keep_workflow_choice=kept))
+    )
     meanings = {
         "exact": _("Only methods that compute at full precision. The smallest gain."),
         "balanced": _("The fastest method that stays close to the exact result."),
@@ -40,6 +47,7 @@ def node_section(page: Page) -> MaybeWidget:
         listing(
             TickedItem(switch, title, _("For all workflows. A change applies from the next one on, with no restart.")),
             item("speed", _("Quality"), meanings[settings.quality], quality),
+            TickedItem(keep, keep_title, keep_detail),
             _last_run(page, layout),
         ),
     )

@@ -49,7 +49,7 @@ class BeforeAfterBars(QWidget):
 
 
 def report_parts(report: Report, opened: set[str]) -> list[MaybeWidget]:
-    races = sorted(report.races, key=lambda race: -race.speedup)
+    races = sorted(report.races, key=lambda race: -race.before_ms)  # video first, where people wait longest
     chart = (
         section(_("Time for one attention call (shorter is better)"), listing(*map(_race, races))) if races else None
     )

@@ -44,7 +44,7 @@ def shared(comfy_rig, tmp_path_factory):
 def install(shared, capsys):
     shared.start()
     shared.measure()
-    switch(shared, "--on", "--quality", "balanced")
+    switch(shared, "--on", "--quality", "balanced", "--replace-workflow-choice")
     capsys.readouterr()
     return shared
 
@@ -93,11 +93,6 @@ def test_no_calls_is_explained(install):
     assert last_run(install.layout).counts.notes == ("no-model",)
 
 
-def test_tensors_that_travel_in_containers_are_routed(install):
-    assert install.pixels(install.generate(install.graph(InContainers={}))) == install.right
-    assert served(install) == ROUTED
-
-
 def test_a_router_that_fails_to_prepare_leaves_comfyui_working(install):
     install.comfy.request("/test/fault", {"router": "broken"})
     try:
@@ -107,13 +102,140 @@ def test_a_router_that_fails_to_prepare_leaves_comfyui_working(install):
     assert last_run(install.layout).counts.notes == ("no-kernels",)
 
 
+def self_and_cross(calls):
+    return {("sageattention", ""): calls, ("pytorch", "fastest"): calls}
+
+
+def workflow(install, name):
+    kind, _, detail = name.partition(":")
+    if kind in ("h3", "ltx2"):
+        return install.audio_and_video_graph(kind)
+    if kind == "wrapper":
+        return install.own_sampler_graph("WanVideoModelLoader", mode=detail.strip("+"), cache=detail.endswith("+"))
+    return install.own_sampler_graph(kind) if kind == "OwnModel" else install.graph(**{kind: {}})
+
+
 @pytest.mark.parametrize(
-    ("node", "notes", "calls"),
-    [("OwnOverride", ("own-override",), {}), ("NamesItsKernel", ("checkpoint",), {}), ("NamesNoKernel", (), ROUTED)],
+    ("name", "calls", "notes"),
+    [
+        ("PathchSageAttentionKJ", self_and_cross(6), ()),
+        ("PatchWithSage3", self_and_cross(6), ()),
+        ("WanVideoMemoryEfficientSageAttentionPatch", self_and_cross(6), ()),
+        ("wrapper:sageattn", self_and_cross(6), ()),
+        ("wrapper:sageattn+", self_and_cross(6), ()),  # with its cache on
+        ("wrapper:sageattn_3", self_and_cross(6), ()),
+        ("wrapper:comfy", self_and_cross(6), ()),
+        ("OwnModel", {("sageattention", ""): 6}, ()),
+        ("Sparse", self_and_cross(3), ("own-override",)),
+        ("PassesNoOptions", self_and_cross(6), ()),
+        ("InContainers", self_and_cross(6), ()),
+        ("NamesNothing", self_and_cross(6), ()),
+        ("h3", {("sageattention", ""): 6}, ()),
+        ("ltx2", {("sageattention", ""): 6, ("pytorch", "fastest"): 6, ("pytorch", "unmeasured"): 24}, ()),
+    ],
 )
-def test_a_choice_made_elsewhere_is_respected(install, node, notes, calls):
-    install.generate(install.graph(**{node: {}}))
-    assert (last_run(install.layout).counts.notes, served(install)) == (notes, calls)
+def test_a_workflow_is_routed_counted_and_recovers_from_nan(install, name, calls, notes):
+    check_routing_and_recovery(install, workflow(install, name), "sageattention", calls, notes)
+
+
+@pytest.mark.parametrize(
+    ("node", "calls", "notes"),
+    [
+        ("BackendKitchen", 6, ()),
+        ("NamesInt8", 6, ()),
+        ("NamesInt8AndSparse", 3, ("checkpoint",)),
+        ("NamesInt8AndNothing", 3, ()),
+    ],
+)
+def test_so_is_one_that_asks_for_comfy_kitchen(install, node, calls, notes):
+    expected = {("sageup-mma", ""): calls, ("pytorch", "fastest"): calls}
+    check_routing_and_recovery(install, workflow(install, node), "sageup-mma", expected, notes)
+
+
+def check_routing_and_recovery(install, graph, fastest, calls, notes):
+    switch(install, "--off")
+    right = install.pixels(install.generate(graph))
+    switch(install, "--on")
+    install.measure(fastest)
+    install.comfy.request("/test/fault", {"after": 1000})
+    assert install.pixels(install.generate(graph)) == right
+    assert (served(install), last_run(install.layout).counts.notes) == (calls, notes)
+    install.comfy.request("/test/fault", {"fault": "nan", "after": 1})  # the checks of the first calls are past
+    assert install.pixels(install.generate(graph)) == right
+    assert ("pytorch", "non-finite") in served(install)
+
+
+@pytest.mark.parametrize("name", ["BackendPytorch", "wrapper:sdpa"])
+def test_a_workflow_that_asks_for_exact_attention_gets_an_exact_backend(install, name):
+    install.generate(workflow(install, name))
+    assert served(install) == ROUTED
+    install.measure("sageattention")
+    install.generate(workflow(install, name))
+    assert served(install) == {("pytorch", "exact"): 6, ("pytorch", "fastest"): 6}
+
+
+@pytest.mark.parametrize("node", ["OwnKernel", "PatchWithRealSage3"])
+def test_a_kernel_that_we_cannot_stand_in_for_is_left_alone(install, node):
+    install.generate(workflow(install, node))
+    assert (served(install), last_run(install.layout).counts.notes) == ({}, ("own-override",))
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        ("PathchSageAttentionKJ", "attention_override_sage"),
+        ("BackendKitchen", "attention_comfy_kitchen_int8"),
+        ("NamesInt8", "attention_comfy_kitchen_int8"),
+        ("wrapper:sageattn", "attention_of_pack"),
+    ],
+)
+def test_what_cannot_be_routed_goes_to_the_kernel_that_the_workflow_chose(install, name, kernel):
+    (install.layout.state_dir / "profile.json").unlink()
+    install.generate(workflow(install, name))
+    assert served(install) == {(kernel, "no-gpu"): 12}
+    assert last_run(install.layout).counts.changed_nothing
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [("PathchSageAttentionKJ", "own-override"), ("NamesInt8", "checkpoint"), ("wrapper:sageattn", "own-override")],
+)
+def test_one_setting_leaves_the_workflows_choice_alone(install, name, note):
+    switch(install, "--keep-workflow-choice")
+    install.generate(workflow(install, name))
+    assert (served(install), last_run(install.layout).counts.notes) == ({}, (note,))
+    install.generate(install.graph())
+    assert served(install) == ROUTED
+
+
+def test_an_adapter_steps_aside_with_a_note_when_its_pack_has_changed(install):
+    node = "WanVideoMemoryEfficientSageAttentionPatch"
+    graph = workflow(install, node)
+    install.generate(graph)  # from here on ComfyUI remembers the patched model
+    install.comfy.request("/test/rename", {"node": node, "old": "_cuda_archs", "new": "_cards"})
+    try:
+        install.generate(graph)
+        assert last_run(install.layout).counts.notes == ("pack-changed",)
+        install.generate(install.graph())
+        assert (served(install), last_run(install.layout).counts.notes) == (ROUTED, ())
+    finally:
+        install.comfy.request("/test/rename", {"node": node, "old": "_cards", "new": "_cuda_archs"})
+    assert install.log.read_text("utf-8").count("KJNodes no longer has _cuda_archs") == 1
+
+
+def test_a_new_kind_of_call_is_measured_between_runs(install):
+    graph = workflow(install, "ltx2")  # its audio has a head dim that the profile lacks
+    install.generate(graph)
+    assert ("pytorch", "unmeasured") in served(install)
+    install.generate(graph)
+    assert ("pytorch", "unmeasured") not in served(install)
+    assert "Measured a new kind of call (16 x 16 tokens, head dim 64, float32)" in install.log.read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["PathchSageAttentionKJ", "WanVideoMemoryEfficientSageAttentionPatch"])
+def test_a_patched_model_is_also_routed_when_compiled(install, name):
+    assert install.pixels(install.generate(install.graph(**{name: {}}, Compiled={}))) == install.right
+    assert served(install) == ROUTED
 
 
 def test_quality_and_the_graph_node(install):
@@ -230,8 +352,8 @@ def test_causes_are_named_and_nothing_is_paid_unasked(install, tmp_path):
     graph["1"]["inputs"]["unet_name"] = "wan2.2.safetensors"
     with pytest.raises(SageUpError, match=r"needs a model .* wan2\.2\.safetensors"):
         attempt(graph)
-    with pytest.raises(SageUpError, match="does not have: PathchSageAttentionKJ"):
-        attempt(install.graph(PathchSageAttentionKJ={}))
+    with pytest.raises(SageUpError, match="does not have: NodeOfAnotherPack"):
+        attempt(install.graph(NodeOfAnotherPack={}))
     graph = install.graph()
     graph["2"]["inputs"]["width"] = 7
     with pytest.raises(SageUpError, match=r"The node KSampler failed: .*shapes"):

@@ -1,12 +1,16 @@
 """The router on real CPU tensors, with profiles in the form that `verify` writes."""
 
+import contextlib
 import gc
 import json
 import logging
 import os
+import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -18,8 +22,8 @@ torch = pytest.importorskip("torch")
 
 from sageup_kernels import backends  # noqa: E402
 from sageup_kernels.fingerprint import fingerprint  # noqa: E402
-from sageup_kernels.router import Policy, Router, crashes  # noqa: E402
-from sageup_kernels.router.kinds import Kind  # noqa: E402
+from sageup_kernels.router import Policy, Router, crashes, guard, new_kinds, users_kernel  # noqa: E402
+from sageup_kernels.router.kinds import Kind, needs_64_bit_offsets  # noqa: E402
 from sageup_kernels.router.profile import Unusable, read_profile  # noqa: E402
 
 LONG, CROSS = (1, 2, 256, 256, 16), (1, 2, 256, 8, 16)
@@ -54,12 +58,15 @@ def make(tmp_path, monkeypatch):
     """A router where `sageattention` is fastest on long calls and `sdpa-flash` second."""
     routers = []
 
-    def build(attend=right, failed=()):
+    def build(attend=right, failed=(), kitchen_ms=None, **options):
         monkeypatch.setitem(backends._LOADERS, "sageattention", lambda: attend)
         monkeypatch.setitem(backends._LOADERS, "sdpa-flash", lambda: right)
         times = {"pytorch": probed({LONG: 3, CROSS: 1}), "sdpa-flash": probed({LONG: 2, CROSS: 0.99})}
+        if kitchen_ms:
+            monkeypatch.setitem(backends._LOADERS, "comfy-kitchen", lambda: right)
+            times["comfy-kitchen"] = probed({LONG: kitchen_ms, CROSS: 9})
         write_profile(tmp_path, CPU, times | {"sageattention": probed({LONG: 1, CROSS: 9}, failed=failed)})
-        routers.append(Router(tmp_path, attention_pytorch))
+        routers.append(Router(tmp_path, attention_pytorch, **options))
         routers[-1].begin_run()
         return routers[-1]
 
@@ -68,11 +75,11 @@ def make(tmp_path, monkeypatch):
         router.evidence.close()
 
 
-def call(router, inputs=None, policy=Policy(), stock=attention_pytorch, **options):  # noqa: B008
+def call(router, inputs=None, policy=Policy(), stock=attention_pytorch, override=None, **options):  # noqa: B008
     """Who served the call, which must be right."""
     inputs = inputs or tensors()
     router.begin_run()
-    out = router.run_pass(lambda: router.override(stock, *inputs, 2, **options), policy)
+    out = router.run_pass(lambda: (override or router.override)(stock, *inputs, 2, **options), policy)
     assert_close(out, attention_pytorch(*inputs, 2, **options))
     return router.counts()[-1]["backend"], router.counts()[-1]["reason"]
 
@@ -214,14 +221,204 @@ def test_out_of_memory_and_cancel_drop_nothing(make):
 
 
 def test_a_quantising_launch_flag_does_not_get_short_or_exact_calls(make, tmp_path):
-    def attention_sage(*args, **kwargs):
-        return attention_pytorch(*args, **kwargs)
-
     router = make()
     assert call(router, tensors(256, 8), stock=attention_sage) == ("pytorch", "fastest")
     (tmp_path / "profile.json").unlink()
     assert call(router, stock=attention_sage) == ("attention_sage", "no-gpu")
     assert call(router, stock=attention_sage, policy=Policy("exact")) == ("pytorch", "no-gpu")
+
+
+def attention_sage(*args, **kwargs):
+    return attention_pytorch(*args, **kwargs)
+
+
+def attention_int8(*args, **kwargs):
+    return attention_pytorch(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "expected"),
+    [
+        (tensors(256, 2), {}, ("attention_int8", "unmeasured")),
+        (None, {"mask": torch.rand(256, 256)}, ("attention_int8", "query-mask")),
+        (tensors(256, 2), {"policy": Policy("exact")}, ("pytorch", "unmeasured")),
+        (tensors(256, 2), {"low_precision_attention": False}, ("pytorch", "unmeasured")),
+        (tensors(256, 8), {}, ("pytorch", "fastest")),
+    ],
+)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_call_with_no_timing_keeps_the_users_kernel_unless_it_is_to_be_exact(
+    make, inputs, options, expected, compiled
+):
+    router = make(kitchen_ms=1.5, default=attention_int8)
+    if compiled:
+        torch.compiler.reset()
+        options = options | {"override": torch.compile(router.override, backend="eager", fullgraph=True)}
+    assert call(router, inputs, stock=attention_int8, **options) == expected
+
+
+def test_the_users_kernel_is_not_replaced_by_one_that_needs_more_memory_or_is_barely_faster(make):
+    assert call(make(kitchen_ms=1.5), stock=attention_int8) == ("comfy-kitchen", "")
+    assert call(make(kitchen_ms=0.98), stock=attention_sage) == ("sageattention", "")
+    assert call(make(kitchen_ms=0.9), stock=attention_sage) == ("comfy-kitchen", "")
+
+
+def test_a_kernel_that_ignores_masks_gets_none_even_from_the_user_who_chose_it(make):
+    router = make(failed=["key-mask", "peaked"])
+    assert call(router, stock=attention_sage, mask=torch.rand(256, 256)) == ("pytorch", "query-mask")
+    assert call(router, stock=attention_sage) == ("sageattention", "")
+
+
+def test_an_updated_kernel_of_the_users_keeps_the_calls_that_it_had_won(make, tmp_path):
+    router = make()
+    stored = json.loads((tmp_path / "profile.json").read_bytes())
+    stored["fingerprint"]["sageattention"] = "0.1"
+    (tmp_path / "profile.json").write_text(json.dumps(stored))
+    os.utime(tmp_path / "profile.json", (1, 1))
+    assert call(router, stock=attention_sage) == ("attention_sage", "stale-profile")
+    assert call(router) == ("sdpa-flash", "")
+
+
+@pytest.mark.parametrize(("tokens", "too_far"), [(99_000, False), (109_000, True)])
+def test_h3s_views_pass_32_bit_offsets_in_a_long_clip(make, tokens, too_far):
+    fused = torch.empty_strided((1, 2, tokens, 16), (0, 16, 21_504, 1), device="meta")
+    assert needs_64_bit_offsets(fused) == too_far
+    router = make()
+    route = router.route(router.lanes.all[0], "sageattention", fused, fused, fused, None)
+    assert (route.backend, route.users_kernel_is_fit) == (("sdpa-flash", False) if too_far else ("sageattention", True))
+
+
+class Container:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def peek(self):
+        return self.tensor
+
+    def take(self):
+        tensor, self.tensor = self.tensor, None
+        return tensor
+
+
+@pytest.mark.parametrize(("kv_len", "expected"), [(256, ("comfy-kitchen", "")), (2, ("attention_int8", "unmeasured"))])
+def test_a_kernel_that_frees_its_inputs_early_still_can(make, kv_len, expected):
+    def attention_int8(*args, **kwargs):
+        raise AssertionError("This one would keep its inputs.")
+
+    def on_containers(q, k, v, *args, **kwargs):
+        copies = [container.take().clone() for container in (q, k, v)]
+        assert [reference() for reference in inputs] == [None] * 3
+        return attention_pytorch(*copies, *args, **kwargs)
+
+    attention_int8.container_function = on_containers
+    router, containers = make(kitchen_ms=0.5), [Container(tensor) for tensor in tensors(256, kv_len)]
+    inputs = [weakref.ref(container.peek()) for container in containers]
+    out = router.run_pass(lambda: router.override_containers(*containers, 2), Policy(), users_kernel(attention_int8))
+    assert_close(out, attention_pytorch(*tensors(256, kv_len), 2))
+    assert [(row["backend"], row["reason"]) for row in router.counts()] == [expected]
+
+
+def test_nan_is_seen_however_a_result_is_nested():
+    fine, spoilt = torch.ones(2), torch.tensor([1, torch.nan])
+    for part, sound in (fine, True), (spoilt, False):
+        audio_and_video = SimpleNamespace(is_nested=True, unbind=lambda part=part: [fine, part])
+        results = [audio_and_video, ([fine, part], None, 3), {"sample": part}]
+        assert [guard.is_sound(result) for result in results] == [sound] * 3
+
+
+def test_checks_are_made_outside_the_compilers_recording(make, monkeypatch):
+    paused, seen = [], []
+
+    @contextlib.contextmanager
+    def pause():
+        paused.append(True)
+        yield
+        paused.pop()
+
+    monkeypatch.setattr(guard, "objection", lambda *args: seen.append(("check", bool(paused))))
+    call(make(lambda *call: seen.append(("kernel", bool(paused))) or right(*call), unrecorded=pause))
+    assert seen == [("kernel", False), ("check", True)]
+
+
+def test_passes_on_two_threads_keep_their_own_policy_counts_and_crash_marks(make, tmp_path):
+    together, marks = threading.Barrier(2, timeout=30), []
+
+    def attend(*call):
+        together.wait()
+        if threading.current_thread().name.endswith("0"):
+            together.wait()  # until the other thread's call has ended
+            marks.extend(path.read_bytes()[0] for path in tmp_path.glob("*.marker"))
+        return right(*call)
+
+    def one_pass(policy, calls):
+        def model():
+            together.wait()
+            for _ in range(calls):
+                router.override(attention_pytorch, *tensors(), 2)
+            if calls == 1 and threading.current_thread().name.endswith("1"):
+                together.wait()
+
+        router.run_pass(model, policy)
+
+    router = make(attend)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(one_pass, [Policy(), Policy()], [1, 1]))
+        assert sorted(marks) == [crashes.IDLE, crashes.ON_TRIAL]
+        list(pool.map(one_pass, [Policy("exact"), Policy(allowed=frozenset({"pytorch"}))], [20, 30]))
+    counts = {row["backend"]: row["calls"] for row in router.counts()}
+    assert counts == {"sageattention": 2, "sdpa-flash": 20, "pytorch": 30}
+
+
+@pytest.fixture
+def timed_in_order(monkeypatch):
+    """Each backend that is measured is faster than the one before."""
+    times = iter(range(1000, 0, -100))
+    monkeypatch.setattr(new_kinds, "_milliseconds", lambda call, device: next(times))
+
+
+NEW_KINDS = [
+    ([torch.randn(1, 256, 240) for _ in "qkv"], {}, "unmeasured"),
+    ([x.bfloat16() for x in tensors()], {}, "unmeasured"),
+    (tensors(), {"mask": torch.rand(256, 256)}, "query-mask"),
+    (tensors(), {"mask": torch.rand(1, 2, 256, 256) > 0.5}, "query-mask"),
+]
+
+
+@pytest.mark.parametrize(("inputs", "options", "reason"), NEW_KINDS)
+def test_a_new_kind_is_routed_from_the_next_run_on_and_after_a_restart(
+    make, tmp_path, timed_in_order, inputs, options, reason
+):
+    router = make()
+    assert call(router, inputs, **options) == ("pytorch", reason)
+    router.evidence.measure_new_kinds()
+    assert call(router, inputs, **options) == ("sageattention", "")
+    restarted = Router(tmp_path, attention_pytorch)
+    assert call(restarted, inputs, **options) == ("sageattention", "")
+    restarted.evidence.close()
+    assert call(make(failed=["zero-channels"]), inputs, **options) == ("pytorch", reason)  # a new GPU test
+
+
+def test_a_backend_that_gets_a_new_kind_wrong_is_not_given_it(make, timed_in_order):
+    router, mask = make(lambda q, k, v, mask, scale: right(q, k, v, None, scale)), torch.rand(256, 256)
+    call(router, mask=mask)
+    router.evidence.measure_new_kinds()
+    assert call(router, mask=mask) == ("sdpa-flash", "")
+
+
+JSON = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=9) | st.dictionaries(st.just("pytorch"), inner),
+)
+
+
+@given(JSON, st.sampled_from(["kind", "ms"]))
+def test_damaged_timings_are_ignored(tmp_path_factory, value, field):
+    folder = tmp_path_factory.mktemp("state")
+    timing = {"kind": [*LONG, "float32", False, False], "ms": {"pytorch": 1}, field: value}
+    (folder / new_kinds.TIMINGS_FILE).write_text(json.dumps({"format": 1, "profile": "p", "timings": [timing]}))
+    stored = new_kinds.NewKinds(folder)
+    stored.refresh("p")
+    assert all(0 < ms < float("inf") for times in stored.times(["pytorch"]).values() for ms in times.values())
 
 
 def test_no_tensor_outlives_its_call(make):

@@ -1,18 +1,23 @@
-"""A custom node for tests: a backend that fails on request, and imitations of what newer ComfyUIs and packs do."""
+"""A custom node for tests: a backend that fails on request, and what the imitations in `comfy_packs` build on."""
 
 import os
 import sys
 import time
 
+import nodes
 import torch
 from aiohttp import web
-from comfy.ldm.modules import attention
 from server import PromptServer
 
 from sageup_kernels import backends, router
 from sageup_kernels.fingerprint import fingerprint
 
 plan = {}
+begin_run = router.Router.begin_run
+
+
+def fail_to_begin(self):
+    raise OSError("a damaged install")
 
 
 def faulty(q, k, v, mask, scale):
@@ -27,13 +32,22 @@ def faulty(q, k, v, mask, scale):
     return out * {"nan": torch.nan, "wrong": 2}[plan["fault"]]
 
 
-backends._LOADERS["sageattention"] = lambda: faulty
+backends._LOADERS["sageattention"] = backends._LOADERS["sageup-mma"] = lambda: faulty
 
 
 @PromptServer.instance.routes.post("/test/fault")
 async def set_fault(request):
     plan.update(await request.json())
-    sys.modules[router.__name__] = None if plan.get("router") == "broken" else router  # None makes its import fail
+    router.Router.begin_run = fail_to_begin if plan.get("router") == "broken" else begin_run
+    return web.json_response({})
+
+
+@PromptServer.instance.routes.post("/test/rename")
+async def rename(request):
+    """Changes a loaded pack as an update of it might."""
+    asked = await request.json()
+    names = vars(sys.modules[nodes.NODE_CLASS_MAPPINGS[asked["node"]].__module__])
+    names[asked["new"]] = names.pop(asked["old"])
     return web.json_response({})
 
 
@@ -55,73 +69,32 @@ class ModelPatch:
         return (model,)
 
 
-class OwnOverride(ModelPatch):
-    """As KJNodes' patch and the core's ModelAttentionBackend."""
+def attention_on(kernel):
+    """A function of the form of ComfyUI's attention, from one that takes (batch, heads, length, dim)."""
 
-    def patch(self, model):
-        options = model.model_options["transformer_options"]
-        options["optimized_attention_override"] = lambda stock, *args, **kwargs: stock(*args, **kwargs)
+    def attend(q, k, v, heads, mask=None, precision=None, skip_reshape=False, skip_output_reshape=False, **options):
+        if not skip_reshape:
+            q, k, v = (tensor.unflatten(2, (heads, -1)).transpose(1, 2) for tensor in (q, k, v))
+        out = kernel(q, k, v)
+        return out if skip_output_reshape else out.transpose(1, 2).flatten(2)
 
-
-class ComfyAttention(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
+    return attend
 
 
-class NamesNoKernel(ModelPatch):
-    """Newer models hold a `ComfyAttention` in each block. It has a function only if the checkpoint names one."""
+def replace_wans_attention(model, attend, extra_module=None):
+    """Makes a Wan model call `attend`, and hold `extra_module`, during each pass."""
+    from comfy.ldm.wan import model as wan
 
-    function = None
+    def during_the_pass(apply_model, call):
+        stock, wan.optimized_attention = wan.optimized_attention, attend
+        model.model.extra = extra_module
+        try:
+            return apply_model(call["input"], call["timestep"], **call["c"])
+        finally:
+            wan.optimized_attention = stock
+            del model.model.extra
 
-    def patch(self, model):
-        def during_the_pass(apply_model, call):
-            block = model.model.diffusion_model.blocks[0]
-            block.preferred = ComfyAttention(type(self).function)
-            try:
-                return apply_model(call["input"], call["timestep"], **call["c"])
-            finally:
-                del block.preferred
-
-        model.set_model_unet_function_wrapper(during_the_pass)
-
-
-class NamesItsKernel(NamesNoKernel):
-    function = attention.attention_pytorch
-
-
-class Container:
-    def __init__(self, tensor):
-        self._tensor = tensor
-
-    def take(self):
-        tensor, self._tensor = self._tensor, None
-        return tensor
-
-
-class InContainers(ModelPatch):
-    """Newer models hand over containers. An override gets those if it has a `container_function`, else tensors."""
-
-    def patch(self, model):
-        from comfy.ldm.wan import model as wan
-
-        stock = wan.optimized_attention
-
-        def attend(q, k, v, *args, **kwargs):
-            boxes = [Container(tensor) for tensor in (q, k, v)]
-            override = kwargs["transformer_options"]["optimized_attention_override"]
-            if hasattr(override, "container_function"):
-                return override.container_function(*boxes, *args, **kwargs)
-            return stock(*(box.take() for box in boxes), *args, preferred_attention=None, **kwargs)
-
-        def during_the_pass(apply_model, call):
-            wan.optimized_attention = attend
-            try:
-                return apply_model(call["input"], call["timestep"], **call["c"])
-            finally:
-                wan.optimized_attention = stock
-
-        model.set_model_unet_function_wrapper(during_the_pass)
+    model.set_model_unet_function_wrapper(during_the_pass)
 
 
 class Compiled(ModelPatch):
@@ -152,6 +125,4 @@ class Paid(ModelPatch):
         pass
 
 
-NODE_CLASS_MAPPINGS = {
-    kind.__name__: kind for kind in (OwnOverride, NamesNoKernel, NamesItsKernel, InContainers, Compiled, Slow, Paid)
-}
+NODE_CLASS_MAPPINGS = {kind.__name__: kind for kind in (Compiled, Slow, Paid)}

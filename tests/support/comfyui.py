@@ -19,6 +19,7 @@ from tests.support.profiles import probed, write_profile
 
 FLAGS = ("--cpu", "--use-pytorch-cross-attention")
 LONG, SHORT = (1, 2, 192, 192, 128), (1, 2, 192, 16, 128)
+LATENTS = {"h3": [(1, 24, 2, 16, 16), (1, 32, 2, 8)], "ltx2": [(1, 128, 3, 8, 8), (1, 8, 16, 16)]}
 
 
 class Install:
@@ -29,10 +30,18 @@ class Install:
         for name in ("user", "output", "temp"):  # hard links: ComfyUI would write through them into the rig
             shutil.rmtree(self.root / name, ignore_errors=True)
             (self.root / name).mkdir()
-        shutil.copy(Path(__file__).with_name("comfy_test_nodes.py"), self.root / "custom_nodes")
         self.layout = locate(self.root)
+        self._add_test_nodes()
         self._running = contextlib.ExitStack()
         self.process = self.comfy = None
+
+    def _add_test_nodes(self):
+        here, packs = Path(__file__).parent, self.root / "custom_nodes"
+        shutil.copytree(here / "comfy_packs", packs, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(here / "comfy_model_nodes.py", packs)
+        shutil.copy(here / "comfy_sageattention.py", self.layout.site_packages / "sageattention.py")
+        shutil.copy(here / "comfy_test_nodes.py", self.layout.site_packages)  # where the imitations can import it
+        (packs / "test_nodes.py").write_text("from comfy_test_nodes import NODE_CLASS_MAPPINGS")
 
     @property
     def environment(self):
@@ -82,6 +91,20 @@ class Install:
             graph[kind] = {"class_type": kind, "inputs": {"model": graph["5"]["inputs"]["model"], **inputs}}
             graph["5"]["inputs"]["model"] = [kind, 0]
         return graph
+
+    def audio_and_video_graph(self, family, **between):
+        """As `graph`, for a tiny "h3" or "ltx2"."""
+        graph = self.graph(**between)
+        graph["1"] = {"class_type": "RandomModel", "inputs": {"family": family, "heads": 2}}
+        graph["4"] = {"class_type": "EmptyAudioAndVideo", "inputs": {"shapes": json.dumps(LATENTS[family])}}
+        graph["video"] = {"class_type": "VideoPart", "inputs": {"samples": ["5", 0]}}
+        graph["6"]["inputs"]["samples"] = ["video", 0]
+        return graph
+
+    def own_sampler_graph(self, node, **inputs):
+        """A workflow in which one node makes the latent all by itself."""
+        graph = self.graph()
+        return {"5": {"class_type": node, "inputs": inputs}, "6": graph["6"], "7": graph["7"]}
 
     def queue(self, graph, *, afresh=True):
         if afresh:

@@ -41,7 +41,7 @@ async def _trial(request: web.Request) -> web.Response:
 
 
 async def _likeness(request: web.Request) -> web.Response:
-    """Also frees the two runs' pictures."""
+    """Says how alike two runs' pictures are, and then forgets them."""
     asked = await request.json()
     before, after = (trials.finished.pop(str(asked.get(arm)), None) for arm in ("before", "after"))
     if before is None or after is None:

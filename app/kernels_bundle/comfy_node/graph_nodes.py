@@ -4,31 +4,41 @@ from typing import Any
 
 from . import trials
 from .pictures import sample_frames
-from .runs import CHOICE
-from .state import QUALITIES
 
+CHOICE = "sageup_attention"
+"""Where the graph node leaves its choice, in a model's transformer options."""
 _AUTOMATIC = "auto"
-_BACKENDS = (
-    *("pytorch", "sdpa-flash", "sdpa-cudnn", "sdpa-efficient"),
-    *("sageup-mma", "sageup-wgmma", "sageattention", "comfy-kitchen"),
-)
 
 
 class SageUpAttention:
+    """Sets the backend and the quality for one model."""
+
     DESCRIPTION = "Optional: sets SageUp's backend and quality for one model. SageUp also works without this node."
     CATEGORY, FUNCTION, RETURN_TYPES = "SageUp", "choose", ("MODEL",)
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
+        try:
+            from sageup_kernels.table import BACKENDS, QUALITIES
+        except ImportError:  # the node does nothing then, and must not keep a workflow from running
+            BACKENDS = QUALITIES = ()
         backend = {"tooltip": "Used wherever it proved right on your card. auto takes the fastest."}
         quality = {"tooltip": "auto follows the setting in SageUp."}
         return {
             "required": {
                 "model": ("MODEL",),
-                "backend": ([_AUTOMATIC, *_BACKENDS], backend),
+                "backend": ([_AUTOMATIC, *BACKENDS], backend),
                 "quality": ([_AUTOMATIC, *QUALITIES], quality),
             }
         }
+
+    @classmethod
+    def VALIDATE_INPUTS(cls, backend: str, quality: str) -> bool | str:
+        offered = cls.INPUT_TYPES()["required"]
+        backends, qualities = offered["backend"][0], offered["quality"][0]
+        if backends == [_AUTOMATIC] or (backend in (None, *backends) and quality in (None, *qualities)):
+            return True
+        return f"SageUp has no backend {backend!r} or no quality {quality!r}."
 
     def choose(self, model: Any, backend: str, quality: str) -> tuple[Any]:
         choice: dict[str, object] = {}

@@ -17,6 +17,7 @@ _OPTIONS_AT = 5  # among the arguments of apply_model
 
 
 def install(runs: Runs) -> None:
+    """Wraps ComfyUI's functions for workflows, samplers, model passes and steps."""
     _around_workflows(runs)
     _around_model_passes(runs)
     with _harmless("watch samplers"):
@@ -41,7 +42,7 @@ def _around_workflows(runs: Runs) -> None:
         asked = None
         with _harmless("prepare faster attention"):
             asked = (args[0] if args else kwargs.get("extra_data", {})).get("sageup")
-            runs.begin(asked or {})
+            runs.begin(asked or {}, prompt)
         if asked:
             with _harmless("start the clock"):
                 trials.begin(prompt_id)
@@ -53,6 +54,7 @@ def _around_workflows(runs: Runs) -> None:
                 counts = runs.end(remember=trial is None)
                 if trial:
                     trial.finish(counts)
+                runs.measure_new_kinds()
 
     execution.PromptExecutor.execute = execute
 
@@ -68,7 +70,7 @@ def _around_samplers(runs: Runs) -> None:
 
 
 def _around_model_passes(runs: Runs) -> None:
-    """Text encoders and VAEs do not come through here."""
+    """Wraps the passes of diffusion models. Text encoders and VAEs do not come through here."""
     stock = comfy.model_base.BaseModel.apply_model
 
     @functools.wraps(stock)
@@ -85,7 +87,7 @@ def _around_model_passes(runs: Runs) -> None:
 
 
 def _around_steps() -> None:
-    """Acts during a comparison only, and alike in both of its arms."""
+    """Times each step during a comparison, alike in both of its arms."""
     stock_sample, stock_update = comfy.samplers.KSAMPLER.sample, comfy.utils.ProgressBar.update_absolute
 
     @functools.wraps(stock_sample)

@@ -14,7 +14,7 @@ _NOISE = 0.25  # neighbouring pixels of a real picture correlate above 0.8
 
 
 def sample_frames(value: Any) -> torch.Tensor | None:
-    """As (frames, 3, height, width) bytes in main memory. None for a value that cannot be shown."""
+    """Picks a few frames, as (frames, 3, height, width) bytes in main memory. None if the value cannot be shown."""
     if hasattr(value, "get_components"):
         value = value.get_components().images
     if isinstance(value, dict) and isinstance(latent := value.get("samples"), torch.Tensor) and latent.dim() in (4, 5):
@@ -51,7 +51,7 @@ def similarity(before: torch.Tensor, after: torch.Tensor) -> float:
 
 
 def flaw(frames: torch.Tensor) -> str | None:
-    """Of the middle frame, since a video may fade from black."""
+    """Says "black" or "noise" for a spoilt result. It judges the middle frame, since a video may fade from black."""
     grey = frames[len(frames) // 2].float().mean(0) / 255
     if grey.max() <= _BLACK:
         return "black"

@@ -1,121 +1,114 @@
-"""One queued workflow from start to end: the settings that hold for it, and what is said of it afterwards."""
+"""One queued workflow from start to end: the settings that hold for it, and what is said of it afterwards.
+
+The node must load where SageUp's kernels are missing, so all that needs them is imported when a workflow begins.
+"""
 
 import logging
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import state
 
-OVERRIDE = "optimized_attention_override"
-CHOICE = "sageup_attention"
-"""Where the graph node leaves its choice, in a model's transformer options."""
+if TYPE_CHECKING:
+    from sageup_kernels.table import RunCounts, Served
 
-_EXPLANATIONS = {
-    "off": "SageUp is switched off",
-    "no-kernels": "SageUp's kernels are missing; install again in SageUp",
-    "own-override": "another node in the workflow chooses the attention",
-    "checkpoint": "the model file names its own attention",
-    "no-model": "no model ran through ComfyUI's sampler: the result was cached, or a node pack runs its own model",
-    "no-calls": "this model does not let nodes replace its attention",
-    "no-gpu": "the model is not on an NVIDIA card",
-    "no-profile": "the card has not been tested; run the test in SageUp",
-    "stale-profile": "PyTorch, the driver or the card has changed since the test; open SageUp, which offers the repair",
-    "fastest": "nothing was faster",
-    "unmeasured": "not a kind of call that was measured",
-    "query-mask": "a mask that no backend was proved on",
-    "exact": "exact attention was asked for",
-    "restricted": "the faster backend is not among those allowed",
-    "failed-check": "the faster backend failed the test for such calls",
-    "raised": "the faster backend raised an error",
-    "wrong": "the faster backend gave a wrong result",
-    "non-finite": "the faster backend gave NaN",
-    "crashed": "the faster backend once crashed ComfyUI",
-    "out-of-memory": "the faster backend ran out of memory",
-    "graph-capture": "a CUDA graph was being recorded",
-    "training": "gradients were needed",
-}
+    from .takeover import Takeover
 
 log = logging.getLogger("sageup")
 
 
 class Runs:
+    """Follows ComfyUI from one workflow to the next."""
+
     def __init__(self) -> None:
         self._folder = state.folder()
-        self._router: Any = None
-        self._policy: Any = None
-        self._enabled: bool | None = None
-        self._idle_because = "no-model"
-        self._passes: Counter[str] = Counter()
-        self._names_own_kernel: dict[int, bool] = {}
+        self._takeover: Takeover | None = None
+        self._routing: Takeover | None = None
+        """The takeover, while a workflow runs with the node switched on."""
+        self._compiled_for: tuple[bool, bool] | None = None
+        self._nodes_left_alone: set[str] = set()
+        self._notes: list[str] = []
 
-    def begin(self, asked: Mapping[str, Any]) -> None:
-        """`asked` comes from a comparison, which chooses for itself."""
-        settings = state.read_settings(self._folder)
+    def begin(self, asked: Mapping[str, Any], workflow: Mapping[str, Any]) -> None:
+        """Prepares for a workflow. `asked` comes from a comparison, which chooses the settings for itself."""
+        self._routing, self._notes = None, ["no-kernels"]
+        from sageup_kernels.router import Policy
+        from sageup_kernels.table import settings_from
+
+        settings = settings_from(state.read_settings(self._folder))
         enabled = bool(asked.get("enabled", settings.enabled))
-        if self._enabled not in (None, enabled) and "torch._dynamo" in sys.modules:
-            torch.compiler.reset()  # ComfyUI's compiled models would not notice that the hook came or went
-        self._enabled, self._policy = enabled, None
-        self._passes, self._names_own_kernel = Counter(), {}
-        self._idle_because = "no-kernels" if enabled else "off"
-        if enabled:
-            from comfy.ldm.modules.attention import attention_pytorch
-
-            from sageup_kernels.router import Policy, Router
-
-            self._router = self._router or Router(self._folder, attention_pytorch)
-            self._router.begin_run()
-            allowed = frozenset(asked.get("backends") or ()) or state.allowed_backends()
-            self._policy, self._idle_because = Policy(settings.quality, allowed), "no-model"
+        self._forget_compiled_models_unless((enabled, settings.keep_workflow_choice))
+        takeover = self._reach_loaded_modules()
+        if not enabled:
+            takeover.router.begin_run()  # which waits for any measurement, so that it slows no workflow
+            self._notes = ["off"]
+            return
+        allowed = frozenset(asked.get("backends") or ()) or state.allowed_backends()
+        takeover.begin(Policy(settings.quality, allowed), keep_workflow_choice=settings.keep_workflow_choice)
+        self._routing = takeover
+        uses_changed_pack = any(node.get("class_type") in self._nodes_left_alone for node in workflow.values())
+        self._notes = ["pack-changed"] if uses_changed_pack else []
 
     def sampling(self, sample: Callable[[], Any]) -> Any:
-        return self._router.run_sampler(sample) if self._policy else sample()
+        return self._routing.sampling(sample) if self._routing else sample()
 
     def model_pass(self, model: Any, options: dict[str, Any], run: Callable[[dict[str, Any]], Any]) -> Any:
-        if self._policy is None:
-            return run(options)
-        choice = options.get(CHOICE, {})
-        if OVERRIDE in options or (not choice and self._has_own_kernel(model)):
-            self._passes["own-override" if OVERRIDE in options else "checkpoint"] += 1
-            return run(options)
-        self._passes["routed"] += 1
-        policy = self._policy._replace(**choice) if choice else self._policy
-        return self._router.run_pass(lambda: run({**options, OVERRIDE: self._router.override}), policy)
+        return self._routing.model_pass(model, options, run) if self._routing else run(options)
 
-    def end(self, *, remember: bool) -> dict[str, Any]:
-        served = self._router.counts() if self._policy else []
-        notes = [reason for reason in self._passes if reason != "routed"]
-        if not served and not notes:
-            notes = ["no-calls" if self._passes else self._idle_because]
-        run = {"time": time.time(), "served": served, "notes": notes}
+    def end(self, *, remember: bool) -> "RunCounts":
+        """Logs and returns the workflow's counts. With `remember`, the app will show them as the last run."""
+        takeover, self._routing = self._routing, None
+        served, notes = [], self._notes
+        if takeover:
+            takeover.end()
+            served, notes = takeover.router.counts(), notes + sorted(takeover.notes)
+            if not served and not notes:
+                notes = ["no-calls" if takeover.saw_a_pass else "no-model"]
+        run: RunCounts = {"time": time.time(), "served": served, "notes": notes}
         if remember:
             state.write_last_run(self._folder, run)
         log.info("[SageUp] %s", _summary(served, notes))
         return run
 
+    def measure_new_kinds(self) -> None:
+        """Starts measuring the calls that the last workflow could not have routed for want of a timing."""
+        if self._takeover:
+            self._takeover.router.evidence.measure_new_kinds()
+
     def expect_to_be_ended(self) -> None:
-        if self._router:
-            self._router.evidence.expect_to_be_ended()
+        if self._takeover:
+            self._takeover.router.evidence.expect_to_be_ended()
 
-    def _has_own_kernel(self, model: Any) -> bool:
-        """An override would outrank a checkpoint's choice without ever being told of it."""
-        if id(model) not in self._names_own_kernel:
-            self._names_own_kernel[id(model)] = any(
-                type(module).__name__ == "ComfyAttention" and getattr(module, "function", None) is not None
-                for module in model.modules()
-            )
-        return self._names_own_kernel[id(model)]
+    def _forget_compiled_models_unless(self, switches: tuple[bool, bool]) -> None:
+        """Resets torch.compile when a switch has changed, since ComfyUI's compiled models would not notice."""
+        if self._compiled_for not in (None, switches) and "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+        self._compiled_for = switches
+
+    def _reach_loaded_modules(self) -> "Takeover":
+        """Adapts models and packs. They load in any order, and some only when first used."""
+        from . import optionless, packs
+        from .takeover import Takeover
+
+        if self._takeover is None:
+            self._takeover = Takeover(self._folder)
+        optionless.reach(self._takeover)
+        self._nodes_left_alone = packs.adapt_all(self._takeover)
+        return self._takeover
 
 
-def _summary(served: list[dict[str, Any]], notes: list[str]) -> str:
-    parts = [
-        f"{row['backend']} {row['calls']}"
-        + (f" ({_EXPLANATIONS.get(row['reason'], row['reason'])})" if row["reason"] else "")
+def _summary(served: "list[Served]", notes: list[str]) -> str:
+    if "no-kernels" in notes:
+        return "No attention calls went through SageUp. Note: SageUp's kernels are missing; install again in SageUp."
+    from sageup_kernels.table import REASONS
+
+    rows = [
+        f"{row['backend']} {row['calls']}" + (f" ({REASONS[row['reason']].in_log})" if row["reason"] else "")
         for row in served
     ]
-    counts = f"Attention calls: {', '.join(parts)}." if parts else "No attention calls went through SageUp."
-    return " ".join([counts, *(f"Note: {_EXPLANATIONS[note]}." for note in notes)])
+    counts = f"Attention calls: {', '.join(rows)}." if rows else "No attention calls went through SageUp."
+    return " ".join([counts, *(f"Note: {REASONS[note].in_log}." for note in notes)])

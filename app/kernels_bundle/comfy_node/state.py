@@ -5,38 +5,30 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 FORMAT = 1
-QUALITIES = ("exact", "balanced", "fastest")
 _SETTINGS, _LAST_RUN = "node-settings.json", "node-last-run.json"
 _LEVELS = 4
 
 
-class Settings(NamedTuple):
-    enabled: bool = True
-    quality: str = "balanced"
-
-
 def folder() -> Path | None:
-    """Never made here: once Undo has removed it, it has to stay away."""
+    """Finds `.sageup/`. It is never made here: once Undo has removed it, it has to stay away."""
     starts = (Path(__file__).absolute().parent, Path(sys.argv[0]).absolute(), Path(sys.executable).absolute())
     above = (parent / ".sageup" for start in starts for parent in list(start.parents)[:_LEVELS])
     return next((path for path in above if os.path.isdir(path)), None)  # noqa: PTH112 (Path.is_dir can raise)
 
 
-def read_settings(state: Path | None) -> Settings:
+def read_settings(state: Path | None) -> object:
+    """The JSON of the settings file, or None if there is none that can be read."""
     try:
-        stored = json.loads((state / _SETTINGS).read_bytes()) if state else {}
+        return json.loads((state / _SETTINGS).read_bytes()) if state else None
     except (OSError, ValueError, RecursionError):
-        return Settings()
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        return Settings()
-    quality = stored.get("quality")
-    return Settings(stored.get("enabled") is not False, quality if quality in QUALITIES else Settings().quality)
+        return None
 
 
 def allowed_backends() -> frozenset[str] | None:
+    """The backends to which ComfyUI's environment limits the router. None allows all."""
     return frozenset(os.environ.get("SAGEUP_BACKENDS", "").replace(",", " ").split()) or None
 
 

@@ -16,7 +16,7 @@ finished: dict[str, "Trial"] = {}
 
 
 class Clock:
-    """Python runs ahead of the GPU, so a mark is an event in the GPU's own queue."""
+    """Times the stretches between marks. Python runs ahead of the GPU, so a mark is an event in the GPU's queue."""
 
     def __init__(self, card: torch.device | None) -> None:
         self._card = card
@@ -31,12 +31,14 @@ class Clock:
             self._marks.append(event)
 
     def seconds(self) -> list[float]:
-        """Between the marks. The GPU must have finished."""
+        """The time between each mark and the next. The GPU must have finished."""
         pairs = itertools.pairwise(self._marks)
         return [end - start if self._card is None else start.elapsed_time(end) / 1000 for start, end in pairs]
 
 
 class Trial:
+    """The times, memory and pictures of one run of a comparison."""
+
     def __init__(self) -> None:
         device = comfy.model_management.get_torch_device()
         self._card = device if device.type == "cuda" else None
@@ -63,7 +65,7 @@ class Trial:
             self._bars.setdefault(bar, Clock(self._card)).mark()
 
     def note_memory(self, patcher: Any = None) -> None:
-        """With dynamic VRAM, a model's weights are not in torch's own figures."""
+        """Records the memory in use beside torch's, which under dynamic VRAM includes the model's weights."""
         if self._card is not None:
             free, total = torch.cuda.mem_get_info(self._card)
             self._beside_torch = max(self._beside_torch, total - free - torch.cuda.memory_reserved(self._card))

@@ -1,10 +1,14 @@
 """The functions themselves. Options that only choose among SageAttention's own kernels are accepted and ignored."""
 
-from itertools import pairwise
-
 import torch
 
-from sageup_kernels import UnsupportedCall, attention
+from sageup_kernels import UnsupportedCall
+from sageup_kernels.router import sage_calls
+
+from .sequences import Sequences, attend_within
+
+SAGEUP_STAND_IN = True
+"""Tells the node that these functions are routed already."""
 
 
 def sageattn(
@@ -19,9 +23,10 @@ def sageattn(
     attn_mask: torch.Tensor | None = None,  # ComfyUI hands masks only to a parameter of this name
     **options: object,
 ) -> torch.Tensor:
+    """Computes attention with the fastest backend that proved right, or with our kernel where the node is off."""
     if return_lse or options.get("dropout_p"):
         raise UnsupportedCall("SageUp's stand-in for SageAttention has neither return_lse nor dropout.")
-    return attention(q, k, v, mask=attn_mask, scale=sm_scale, is_causal=is_causal, layout=tensor_layout).contiguous()
+    return sage_calls.attend(q, k, v, tensor_layout, attn_mask, sm_scale, is_causal)
 
 
 def _named_kernel(
@@ -36,7 +41,7 @@ def _named_kernel(
     attn_mask: torch.Tensor | None = None,
     **options: object,
 ) -> torch.Tensor:
-    """These differ among themselves in the order of their later parameters, so those must be named."""
+    """Stands for each of the named kernels. They order their later parameters differently, so those must be named."""
     return sageattn(q, k, v, tensor_layout, is_causal, sm_scale, return_lse, attn_mask=attn_mask, **options)
 
 
@@ -56,9 +61,9 @@ def sageattn_varlen(
     sm_scale: float | None = None,
     **options: object,
 ) -> torch.Tensor:
-    """Sequences laid end to end as (tokens, heads, dim), with their boundaries in `cu_seqlens`."""
-    out = q.new_zeros(q.shape)
-    for queries, keys in zip(pairwise(cu_seqlens_q.tolist()), pairwise(cu_seqlens_k.tolist()), strict=True):
-        rows, columns = slice(*queries), slice(*keys)
-        out[rows] = sageattn(q[None, rows], k[None, columns], v[None, columns], "NHD", is_causal, sm_scale)[0]
-    return out
+    """Computes attention within sequences laid end to end as (tokens, heads, dim), bounded by `cu_seqlens`."""
+    if len(cu_seqlens_q) != len(cu_seqlens_k):
+        raise UnsupportedCall("cu_seqlens_q and cu_seqlens_k must bound the same number of sequences.")
+    queries = Sequences(cu_seqlens_q.to(q.device, torch.int64), int(max_seqlen_q))
+    keys = Sequences(cu_seqlens_k.to(q.device, torch.int64), int(max_seqlen_k))
+    return attend_within(q, k, v, queries, keys, sm_scale, is_causal)

@@ -11,12 +11,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from .api import attention
 from .card import card
 from .errors import UnsupportedCall
+from .table import BACKENDS
 from .variants import WGMMA_ARCH, WGMMA_HEAD_DIMS
 
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, "torch.Tensor | None", "float | None"], torch.Tensor]
 """(q, k, v, mask, scale), with tensors and result as (batch, heads, length, dim). Raises for a call it cannot serve."""
 
-EXACT = frozenset({"pytorch", "sdpa-flash", "sdpa-cudnn", "sdpa-efficient"})
+EXACT = frozenset(name for name, backend in BACKENDS.items() if not backend.quantises)
 """The backends that do not quantise."""
 
 
@@ -25,6 +26,7 @@ class Unavailable(Exception):
 
 
 def load(name: str) -> Attend:
+    """Imports the backend with this name in the table, and returns its function."""
     return _LOADERS[name]()
 
 
@@ -45,7 +47,7 @@ def _kitchen() -> Attend:
         import comfy_kitchen
     except ModuleNotFoundError as error:
         raise Unavailable("comfy-kitchen is not installed.") from error
-    if not getattr(comfy_kitchen, "int8_attention_is_available", bool)():
+    if not hasattr(comfy_kitchen, "int8_attention_is_available") or not comfy_kitchen.int8_attention_is_available():
         raise Unavailable("This comfy-kitchen has no INT8 attention for this card.")
     return lambda q, k, v, mask, scale: comfy_kitchen.int8_attention(q, k, v, scale=scale, attn_mask=mask)
 

@@ -6,10 +6,13 @@ from importlib import metadata
 
 import torch
 
-_PACKAGES = ("sageup-kernels", "sageattention", "comfy-kitchen", "triton", "triton-windows")
+from .table import BACKENDS
+
+_PACKAGES = sorted({name for backend in BACKENDS.values() for name in (backend.package, *backend.helpers)} - {"torch"})
 
 
 def fingerprint(device: int | None = None) -> dict[str, str | None]:
+    """The card's name, and the versions of its driver and of every package that a backend depends on."""
     has_card = torch.cuda.is_available() and torch.version.cuda is not None
     return {
         "torch": str(torch.__version__),

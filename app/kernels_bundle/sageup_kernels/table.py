@@ -154,10 +154,46 @@ REASONS = {
         "a CUDA graph was being recorded",
         N_("ComfyUI was recording this work before the faster method could be checked."),
     ),
+    "too-large": Reason(
+        "too large for the faster backend's 32-bit offsets",
+        N_("This work is too large for the faster method, which would have given noise."),
+    ),
+    "more-memory": Reason(
+        "the faster backend needs more memory than the workflow's own",
+        N_("The faster method needs more memory than the one that you had."),
+    ),
+    "pack-changed": Reason(
+        "a node pack has changed, so its attention is left alone",
+        N_("A node pack in this workflow has changed, so SageUp left its attention alone. Update SageUp."),
+    ),
     "training": Reason("gradients were needed", N_("The faster methods cannot be used for training.")),
 }
 NO_PROFILE_REASONS = frozenset({"no-gpu", "no-profile", "stale-profile"})
 """With these, there was no measurement to route by."""
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    """What the user has set for the node."""
+
+    enabled: bool = True
+    quality: str = "balanced"
+    keep_workflow_choice: bool = False
+    """Leaves attention alone wherever a node or a model file chooses it."""
+
+
+SETTINGS_FORMAT = 1
+
+
+def settings_from(stored: object) -> NodeSettings:
+    """Reads the JSON of the node's settings file. Whatever cannot be understood gets its default."""
+    if not isinstance(stored, dict) or stored.get("format") != SETTINGS_FORMAT:
+        return NodeSettings()
+    return NodeSettings(
+        enabled=stored.get("enabled") is not False,
+        quality=stored["quality"] if stored.get("quality") in QUALITIES else NodeSettings.quality,
+        keep_workflow_choice=stored.get("keep_workflow_choice") is True,
+    )
 
 
 class Served(TypedDict):

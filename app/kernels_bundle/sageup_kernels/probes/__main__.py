@@ -6,18 +6,18 @@ Each finding is appended as a line of JSON at once, so that all before a crash i
 import faulthandler
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from ..fingerprint import fingerprint
-from .backend import Record, probe_backend
+from ..table import ProbeRequest
+from .backend import probe_backend
 from .cpu import probe_cpu, probe_package
 
 
-def _records(request: dict[str, Any]) -> Iterator[Record]:
+def _records(request: ProbeRequest) -> Iterator[Mapping[str, object]]:
     yield {"type": "machine", "fingerprint": fingerprint()}
     if request["probe"] == "package":
         yield probe_package()

@@ -4,23 +4,24 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from .. import backends
 from ..card import card
+from ..table import ACCURACY_CHECKS, OWN_MMA, OWN_WGMMA, CheckRecord, ModelShape, Outcome, ProbeRecord, TimeRecord
 from ..timing import median_ms
 from ..tuning import precompile, tune
 from ..variants import TUNED_HEAD_DIMS, WGMMA_HEAD_DIMS, Type, Variant, tilings
-from .cases import PATTERNS, REPORTED, SHORT, Case, Inputs, reference, relative_error
+from .cases import PATTERNS, REPORTED, SHORT, Case, Inputs, Shape, reference, relative_error
 
 Record = dict[str, Any]
 
 _EXACT_LIMIT = 0.01
 _QUANTISED_LIMIT = 0.06  # FP8 kernels reach 0.04 on normal data
 _HARD_PATTERN_LIMIT = 0.1
-_OWN_FAMILIES = {"sageup-mma": "mma", "sageup-wgmma": "wgmma"}
+_OWN_FAMILIES = {OWN_MMA.name: "mma", OWN_WGMMA.name: "wgmma"}
 _ELEMENTS = {"float16": Type.HALF, "bfloat16": Type.BFLOAT}
 _KINDS = ((40, "float16"), (80, "float16"), (64, "float16"), (64, "bfloat16"), (128, "float16"), (128, "bfloat16"))
 _GRID = ((32, 256, 256), (32, 1024, 1024), (24, 4096, 77), (32, 16384, 512), (24, 4096, 4096), (12, 16384, 16384))
@@ -28,8 +29,8 @@ _GRID = ((32, 256, 256), (32, 1024, 1024), (24, 4096, 77), (32, 16384, 512), (24
 _GRID_BUDGET_MS, _MODEL_BUDGET_MS = 10, 150
 
 
-def outcome(measure_error: Callable[[], float], limit: float) -> Record:
-    """A backend that raises has failed this check, and may still pass the next."""
+def outcome(measure_error: Callable[[], float], limit: float) -> Outcome:
+    """Runs one check. A backend that raises has failed it, and may still pass the next."""
     try:
         error = measure_error()
     except torch.cuda.OutOfMemoryError:
@@ -39,7 +40,8 @@ def outcome(measure_error: Callable[[], float], limit: float) -> Record:
     return {"passed": error <= limit, "error": error if math.isfinite(error) else None, "raised": None}
 
 
-def probe_backend(name: str, models: list[Record]) -> Iterator[Record]:
+def probe_backend(name: str, models: list[ModelShape]) -> Iterator[ProbeRecord]:
+    """Yields each finding about one backend as it is made."""
     try:
         attend = backends.load(name)
         if name in _OWN_FAMILIES:
@@ -48,7 +50,8 @@ def probe_backend(name: str, models: list[Record]) -> Iterator[Record]:
         yield {"type": "step", "name": "check"}
         sound = True
         for record in _checks(name, attend):
-            sound &= record["passed"] or not record["plain"]
+            if record["plain"] and not record["passed"]:
+                sound = False
             yield record
     except backends.Unavailable as reason:
         yield {"type": "unavailable", "reason": str(reason)}
@@ -84,17 +87,22 @@ def _prepare_own(family: str) -> None:
     precompile([Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds])
 
 
-def _check(name: str, attend: backends.Attend, case: Case) -> Record:
+def _check(name: str, attend: backends.Attend, case: Case) -> Outcome:
     def error() -> float:
         inputs = case.inputs()
         return relative_error(attend(*inputs, None), reference(inputs))
 
+    return outcome(error, allowed_error(name, case.pattern))
+
+
+def allowed_error(name: str, pattern: str = "normal") -> float:
+    """The relative error up to which a backend passes a check on this pattern of data."""
     if name in backends.EXACT:
-        return outcome(error, _EXACT_LIMIT)
-    return outcome(error, _HARD_PATTERN_LIMIT if case.pattern.endswith(("peaked", "outliers")) else _QUANTISED_LIMIT)
+        return _EXACT_LIMIT
+    return _HARD_PATTERN_LIMIT if pattern in ACCURACY_CHECKS else _QUANTISED_LIMIT
 
 
-def _checks(name: str, attend: backends.Attend) -> Iterator[Record]:
+def _checks(name: str, attend: backends.Attend) -> Iterator[CheckRecord]:
     for case in (*PATTERNS, *REPORTED, *SHORT):
         if case.pattern == "huge-values" and not _has_bfloat16():
             continue  # fp16 cannot hold them
@@ -105,24 +113,23 @@ def _checks(name: str, attend: backends.Attend) -> Iterator[Record]:
         yield {"type": "check", "name": case.name, "plain": plain, **result}
 
 
-def _timings(name: str, attend: backends.Attend, models: list[Record]) -> Iterator[Record]:
+def _timings(name: str, attend: backends.Attend, models: list[ModelShape]) -> Iterator[ProbeRecord]:
     for dim, dtype in _kinds():
         for pattern in ("normal", "key-mask"):
-            kind = {"head_dim": dim, "dtype": dtype, "masked": pattern == "key-mask"}
             result = _check(name, attend, Case("kind", (2, 4, 333, 1111, dim), dtype, pattern))
-            yield {"type": "kind", **kind, **result}
+            yield {"type": "kind", "head_dim": dim, "dtype": dtype, "masked": pattern == "key-mask", **result}
             if not result["passed"]:
                 continue
             for heads, q_len, kv_len in _GRID:
                 yield from _time(attend, Case("", (1, heads, q_len, kv_len, dim), dtype, pattern), _GRID_BUDGET_MS)
             for model in models if pattern == "normal" else ():
-                case = _for_this_card(Case(model["model"], tuple(model["shape"]), model["dtype"]))
+                case = _for_this_card(Case(model["model"], cast(Shape, tuple(model["shape"])), model["dtype"]))
                 if (case.shape[4], case.dtype) == (dim, dtype):
                     yield from _time(attend, case, _MODEL_BUDGET_MS)
 
 
-def _time(attend: backends.Attend, case: Case, budget_ms: float) -> Iterator[Record]:
-    """Yields nothing for a call that the backend refuses, gets wrong at this size, or has no room for."""
+def _time(attend: backends.Attend, case: Case, budget_ms: float) -> Iterator[TimeRecord]:
+    """Times one call. Yields nothing if the backend refuses it, gets it wrong at this size, or has no room."""
     batch, heads, q_len, kv_len, dim = case.shape
     # Windows spills into system memory instead of failing, which would be timed as if it were the backend's speed.
     torch.cuda.empty_cache()

@@ -2,5 +2,6 @@
 
 from .profile import QUALITIES, Policy
 from .routing import Router
+from .users_kernels import UsersKernel, users_kernel
 
-__all__ = ["QUALITIES", "Policy", "Router"]
+__all__ = ["QUALITIES", "Policy", "Router", "UsersKernel", "users_kernel"]

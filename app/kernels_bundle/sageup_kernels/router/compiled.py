@@ -15,7 +15,7 @@ _pytorch = backends.load(BASELINE)
 
 
 def serve_with(serve: _Serve) -> None:
-    """ComfyUI compiles without guards on its options, so a graph cannot hold the router itself."""
+    """Sets what the operator calls. ComfyUI compiles without guards on its options, so a graph cannot hold it."""
     global _serve
     _serve = serve
 
@@ -31,6 +31,7 @@ def attention(
     skip_output_reshape: bool,
     exact: bool,
 ) -> torch.Tensor:
+    """Calls the operator on tensors in one of ComfyUI's layouts."""
     if not skip_reshape:
         dim = q.shape[2] // heads
         q, k, v = (x.unflatten(2, (-1, dim)).transpose(1, 2) for x in (q, k, v))

@@ -19,15 +19,16 @@ IDLE, RUNNING, ON_TRIAL = 0, 1, 2
 BROKE_THE_CARD = 3
 _NAME_AT, _SIZE = 1, 64
 _PATTERN = "node-v1-*.marker"
+_THIS_PROCESS = uuid.uuid4().hex[:12]
 _BENEFIT_OF_THE_DOUBT_SECONDS = 6 * 3600
 
 
 def crashed_backends(folder: Path, since: float) -> frozenset[str]:
-    """Those to avoid. Deaths before `since`, the time of the last GPU test, are forgiven.
+    """The backends that a ComfyUI has died in. Deaths before `since`, the last GPU test, are forgiven.
 
     Closing ComfyUI in mid-run can look like a crash, so a single death outside a checked call only counts for a while.
     """
-    strikes: Counter[str] = Counter()
+    deaths: dict[tuple[str, str], int] = {}
     for path in folder.glob(_PATTERN):
         with contextlib.suppress(OSError):
             with path.open("r+b") as file:
@@ -38,17 +39,21 @@ def crashed_backends(folder: Path, since: float) -> frozenset[str]:
                 path.unlink()
             else:
                 doubtful = content[0] == RUNNING and time.time() - written > _BENEFIT_OF_THE_DOUBT_SECONDS
-                strikes[name] += 1 if doubtful else 2
+                death = name, path.stem.split("-")[2]  # a process with several threads still dies only once
+                deaths[death] = max(deaths.get(death, 0), 1 if doubtful else 2)
+    strikes: Counter[str] = Counter()
+    for (name, _process), weight in deaths.items():
+        strikes[name] += weight
     return frozenset(name for name, count in strikes.items() if count >= 2)
 
 
 class Marker:
-    """One backend's, in this process. Where no file can be written, it marks in memory alone."""
+    """Shows whether one thread is inside one backend. Where no file can be written, it marks in memory alone."""
 
     def __init__(self, folder: Path | None, backend: str) -> None:
         content = bytes(_NAME_AT) + backend.encode().ljust(_SIZE - _NAME_AT, b"\0")
         self.state: mmap.mmap | bytearray = bytearray(content)
-        self._path = folder and folder / _PATTERN.replace("*", uuid.uuid4().hex[:12])
+        self._path = folder and folder / _PATTERN.replace("*", f"{_THIS_PROCESS}-{uuid.uuid4().hex[:8]}")
         if self._path:
             with contextlib.suppress(OSError, ValueError):
                 self._file = self._path.open("x+b", buffering=0)
@@ -58,14 +63,14 @@ class Marker:
                 atexit.register(self.close)
 
     def touch(self) -> None:
-        """Writing through a map does not reliably move the file's time."""
+        """Brings the file's time up to date, which writing through a map does not reliably do."""
         if self._path and isinstance(self.state, mmap.mmap):
             with contextlib.suppress(OSError):
                 self._file.seek(_SIZE - 1)
                 self._file.write(b"\0")
 
     def disown(self) -> None:
-        """A marker with no name accuses nobody."""
+        """Erases the backend's name, so that the marker accuses nobody."""
         self.state[_NAME_AT:] = bytes(_SIZE - _NAME_AT)
 
     def close(self) -> None:

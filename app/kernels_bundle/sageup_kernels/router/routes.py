@@ -1,28 +1,36 @@
 """The decisions that are made once for each kind of call, and what they rest on."""
 
+import hashlib
 import logging
+import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from .. import backends
 from ..fingerprint import fingerprint
+from ..table import BACKENDS, NO_PROFILE_REASONS, PROFILE_FILE, PYTORCH
 from .crashes import Marker, crashed_backends
 from .guard import error_limit
 from .kinds import Kind
-from .profile import BASELINE, Policy, Profile, Unusable, read_profile
+from .new_kinds import NewKinds
+from .profile import BASELINE, NO_DEMANDS, Demands, Policy, Profile, Unusable, read_profile
 
-PROFILE_FILE = "profile.json"
+__all__ = ["PROFILE_FILE", "Evidence", "Route", "first_line", "log"]
+
 _FIRST_CHECKS, _FIRST_CHECKS_OF_SUSPECT = 3, 12
 _CHECK_EVERY, _CHECK_SUSPECT_EVERY = 997, 97  # primes, so that the checks wander through a model's blocks
-_CHECKS_OF_VALUES = ("values", "channels", "outliers", "peaked")
+_CHECKS_OF_VALUES = ("values", "channels", "outliers", "peaked", "sink", "sinks")
+_UNDECIDED = NO_PROFILE_REASONS | {"unmeasured", "query-mask", "out-of-memory", "graph-capture", "training"}
+"""With these reasons, nothing says that PyTorch is a better choice than the kernel that the user had."""
 
 log = logging.getLogger("sageup")
 
 
 class Route:
-    """Where one kind of call goes. With no `attend`, that is ComfyUI's own attention, for `reason`."""
+    """Where one kind of call goes. With no `attend` it is not routed, and `reason` says why."""
 
     __slots__ = (
         "attend",
@@ -35,6 +43,7 @@ class Route:
         "reason",
         "suspect",
         "unchecked",
+        "users_kernel_is_fit",
     )
 
     def __init__(self, reason: str, kind: Kind | None = None) -> None:
@@ -48,6 +57,12 @@ class Route:
         self.every = _CHECK_EVERY
         self.unchecked = 0
         """How many calls may pass before the next check."""
+        self.users_kernel_is_fit = False
+        """Whether the user has a quantising kernel, and nothing speaks against giving it this call."""
+
+    def leaves_to_users_kernel(self, reason: str) -> bool:
+        """Whether a call that was not served for this reason goes to the user's kernel, as opposed to PyTorch."""
+        return self.users_kernel_is_fit and reason in _UNDECIDED
 
 
 class Evidence:
@@ -59,14 +74,29 @@ class Evidence:
         self._stamp: float | None = None
         self._profiles: dict[torch.device, Profile | str] = {}
         self._loaded: dict[str, backends.Attend | None] = {}
-        self._markers: dict[str, Marker] = {}
+        self._markers: dict[tuple[str, int], Marker] = {}
         self._dropped: dict[tuple[object, ...], str] = {}
         self._crashed: frozenset[str] = frozenset()
+        self._new_kinds = NewKinds(folder)
+        self._deciding = threading.RLock()
 
     def refresh(self) -> bool:
-        """Whether there is a new profile. It gives every backend another chance."""
+        """Reads the measurements again, and says whether they have changed."""
+        self._new_kinds.wait()
         for marker in self._markers.values():
             marker.touch()
+        has_new_profile = self._read_profile_file()
+        has_new_timings = self._new_kinds.refresh(hashlib.sha256(self._content or b"").hexdigest())
+        if has_new_timings:
+            self._profiles = {}
+        return has_new_profile or has_new_timings
+
+    def measure_new_kinds(self) -> None:
+        """Starts proving and timing the calls that had no measurement. `refresh` waits for the end of that."""
+        self._new_kinds.measure_in_background(self._candidates)
+
+    def _read_profile_file(self) -> bool:
+        """Says whether there is a new profile, which gives every backend another chance."""
         if self._folder is None:
             return False
         path = self._folder / PROFILE_FILE
@@ -89,40 +119,75 @@ class Evidence:
         return True
 
     def profile(self, device: torch.device) -> Profile | str:
-        """Or the reason why there is none to trust."""
+        """The measurements that hold for this card, or the reason why there are none to trust."""
         if device not in self._profiles:
             on_card = device.type == "cuda" and torch.version.cuda is not None
             try:
                 now = fingerprint(device.index) if on_card else fingerprint() | {"gpu": None, "driver": None}
-                self._profiles[device] = read_profile(self._content, now)
+                profile = read_profile(self._content, now)
+                later_times = self._new_kinds.times(profile.failed_checks.keys())
+                self._profiles[device] = replace(profile, later_times=later_times)
             except Unusable as error:
                 self._profiles[device] = error.args[0] if on_card else "no-gpu"
         return self._profiles[device]
 
-    def route(self, kind: Kind | str, device: torch.device, policy: Policy) -> Route:
-        profile = self.profile(device)
-        if isinstance(profile, str):
-            return Route(profile)
-        if isinstance(kind, str):
-            return Route(kind)
-        names, otherwise = profile.ranking(kind, policy)
+    def route(
+        self, kind: Kind | str, device: torch.device, policy: Policy, demands: Demands = NO_DEMANDS, lane: int = 0
+    ) -> Route:
+        """Decides where such calls go. Passes that run at the same time have different numbers as their `lane`."""
+        with self._deciding:
+            profile = self.profile(device)
+            if isinstance(profile, str):
+                route = Route(profile)
+            elif isinstance(kind, str):
+                route = Route(kind)
+            else:
+                route = self._fastest_route(profile, kind, policy, demands, lane)
+                if profile.times_for(kind) is None:
+                    self._new_kinds.note(kind, device)
+            route.users_kernel_is_fit = policy.quality != "exact" and self._users_kernel_is_fit(profile, kind, demands)
+            return route
+
+    def _fastest_route(self, profile: Profile, kind: Kind, policy: Policy, demands: Demands, lane: int) -> Route:
+        names, otherwise = profile.ranking(kind, policy, demands)
         setback = ""
         for name in names:
-            fault = "crashed" if name in self._crashed else self._dropped.get((name, kind.family))
+            fault = self._fault_of(name, kind)
             attend = None if fault else self._load(name)
             if attend is None:
                 setback = setback or fault or "raised"
                 continue
+            if (name, lane) not in self._markers:
+                self._markers[name, lane] = Marker(self._folder, name)
             route = Route(setback, kind)
-            route.backend, route.attend, route.marker = name, attend, self._markers[name]
+            route.backend, route.attend, route.marker = name, attend, self._markers[name, lane]
             route.limit = error_limit(name, policy.quality)
             route.suspect = any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name])
             if route.suspect:
                 route.checks_left, route.every = _FIRST_CHECKS_OF_SUSPECT, _CHECK_SUSPECT_EVERY
             return route
-        return Route(setback or otherwise)
+        return Route(otherwise if otherwise in _UNDECIDED else setback or otherwise)
+
+    def _fault_of(self, name: str, kind: Kind) -> str | None:
+        return "crashed" if name in self._crashed else self._dropped.get((name, kind.family))
+
+    def _users_kernel_is_fit(self, profile: Profile | str, kind: Kind | str, demands: Demands) -> bool:
+        users = BACKENDS.get(demands.users_backend, PYTORCH)
+        if not users.quantises or (users.has_32_bit_offsets and demands.needs_64_bit_offsets):
+            return False
+        if isinstance(profile, str) or isinstance(kind, str):
+            return True
+        return not self._fault_of(users.name, kind) and not profile.fails_on(users.name, kind)
+
+    def _candidates(self, device: torch.device) -> dict[str, backends.Attend]:
+        """The backends that are worth measuring on this card."""
+        profile = self.profile(device)
+        names = [] if isinstance(profile, str) else list(profile.failed_checks)
+        loaded = {name: self._load(name) for name in names if name not in self._crashed}
+        return {name: attend for name, attend in loaded.items() if attend is not None}
 
     def drop(self, route: Route, reason: str, description: str) -> None:
+        """Bars the route's backend from calls of that family until the next GPU test or restart."""
         assert route.kind is not None
         self._dropped[route.backend, route.kind.family] = reason
         log.warning(
@@ -131,17 +196,17 @@ class Evidence:
         )
 
     def expect_to_be_ended(self) -> None:
+        """Keeps the end of this process from counting as a backend's crash."""
         for marker in list(self._markers.values()):
             marker.disown()
 
     def close(self) -> None:
+        self._new_kinds.wait()
         for marker in self._markers.values():
             marker.close()
 
     def _load(self, name: str) -> backends.Attend | None:
         if name not in self._loaded:
-            if name not in self._markers:
-                self._markers[name] = Marker(self._folder, name)
             try:
                 self._loaded[name] = backends.load(name)
             except Exception as error:
@@ -151,6 +216,7 @@ class Evidence:
 
 
 def first_line(error: Exception) -> str:
+    """An exception as one short line for the log."""
     return f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
 
 

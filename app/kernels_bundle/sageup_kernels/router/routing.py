@@ -1,84 +1,109 @@
 """The path that every attention call takes. All that is slow is decided once for each kind of call."""
 
-from collections import defaultdict
+import contextlib
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from . import compiled, guard
-from .crashes import BROKE_THE_CARD, IDLE, ON_TRIAL, RUNNING
-from .kinds import four_dimensional, join_heads, kind_of, split_heads
-from .profile import BASELINE, Policy
-from .routes import Evidence, Route, first_line, log
+from ..table import Served
+from . import compiled
+from .guard import is_sound
+from .kinds import four_dimensional, join_heads, kind_of, needs_64_bit_offsets, split_heads
+from .lanes import Lane, Lanes
+from .profile import BASELINE, Demands, Policy
+from .routes import Evidence, Route, log
+from .serving import Server, Unrecorded
+from .users_kernels import UsersKernel, users_kernel
 
 _T = TypeVar("_T")
 _MOST_ROUTES = 4096
-_QUANTISING_STOCK = ("sage", "int8")
 _is_compiling = torch.compiler.is_compiling
 
 
 class Router:
-    """`folder` holds the profile. `plain` is ComfyUI's PyTorch attention, for when a launch flag chose a lossy one."""
+    """Sends attention calls to the fastest backend that proved right, and redoes what a backend has spoilt.
 
-    def __init__(self, folder: Path | None, plain: Callable[..., torch.Tensor] | None = None) -> None:
+    `folder` holds the profile. `plain` is ComfyUI's PyTorch attention, and `default` the one that its flags chose.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        plain: Callable[..., torch.Tensor] | None = None,
+        default: Callable[..., torch.Tensor] | None = None,
+        unrecorded: Unrecorded = contextlib.nullcontext,
+    ) -> None:
         self.evidence = Evidence(folder)
+        self.lanes = Lanes()
+        self.server = Server(self.evidence, self.lanes, unrecorded)
         self._plain = plain
-        self._policy = Policy()
-        self._tables: dict[Policy, dict[tuple[object, ...], Route]] = {}
-        self._routes = self._tables.setdefault(self._policy, {})
-        self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
-        self._served = self._checking_all = self._model_is_unsound = False
-        self._may_put_off = self._put_off = self._served_by_suspect = False
+        self._default = default or plain
+        self._model_is_unsound = self._in_sampler = self._sampler_needs_check = False
 
     def begin_run(self) -> None:
-        if self.evidence.refresh() or sum(map(len, self._tables.values())) > _MOST_ROUTES:
-            self._forget_routes()
-        self._counts.clear()
+        """Takes in new measurements and clears the counts. No pass may be under way."""
+        tables = [routes for lane in self.lanes.all for routes in lane.routes_by_policy.values()]
+        if self.evidence.refresh() or sum(map(len, tables)) > _MOST_ROUTES:
+            for routes in tables:
+                routes.clear()
+        for lane in self.lanes.all:
+            lane.counts.clear()
         self._model_is_unsound = False
 
-    def counts(self) -> list[dict[str, Any]]:
-        """Of this run. A call that its first choice served has no reason."""
-        rows = sorted(self._counts.items(), key=lambda row: -row[1])
-        return [{"backend": backend, "reason": reason, "calls": calls} for (backend, reason), calls in rows]
+    def counts(self) -> list[Served]:
+        """How many calls of this run each backend served, the largest number first."""
+        totals: Counter[tuple[str, str]] = sum((lane.counts for lane in self.lanes.all), Counter())
+        return [{"backend": name, "reason": reason, "calls": calls} for (name, reason), calls in totals.most_common()]
 
     def run_sampler(self, sample: Callable[[], _T]) -> _T:
-        """Waiting for the GPU after each pass slows short steps, so passes by trusted backends are judged at the end.
+        """Runs a sampler, and runs it again with a check after each pass if it ends in NaN.
 
-        NaN in a pass stays in the latent. Sampling that ends in it is redone with a wait after each pass.
+        Waiting for the GPU after each pass slows short steps. NaN in a pass stays in the latent, so passes by
+        trusted backends can be judged at the end.
         """
-        self._may_put_off, self._put_off = True, False
+        self._in_sampler, self._sampler_needs_check = True, False
         try:
             out = sample()
         finally:
-            self._may_put_off = False
-        if not self._put_off or _is_sound(out):
+            self._in_sampler = False
+        if not self._sampler_needs_check or is_sound(out):
             return out
         del out
         log.warning("[SageUp] Sampling ended in NaN or infinity, so it is redone with closer checks.")
         return sample()
 
-    def run_pass(self, model_pass: Callable[[], _T], policy: Policy) -> _T:
-        """One wait for the GPU covers all calls of a pass. A pass that ends in NaN is redone with each call checked."""
-        self._policy, self._routes = policy, self._tables.setdefault(policy, {})
+    def run_pass(
+        self,
+        model_pass: Callable[[], _T],
+        policy: Policy,
+        chosen: UsersKernel | None = None,
+        *,
+        repeatable: bool = True,
+    ) -> _T:
+        """Runs one pass of a model, and runs it again with every call checked if it ends in NaN.
+
+        `chosen` is the kernel that the workflow put in the place of ComfyUI's. In a pass that is not `repeatable`,
+        each call's result is checked for NaN at once, which costs a wait for the GPU.
+        """
         compiled.serve_with(self.serve_compiled)
-        self._served = self._served_by_suspect = False
-        out = model_pass()
-        if not self._served or self._model_is_unsound:
-            return out
-        if self._may_put_off and not self._served_by_suspect:
-            self._put_off = True
-            return out
-        if _is_sound(out):
-            return out
-        del out
-        self._checking_all = True
-        try:
+        with self.lanes.take() as lane:
+            lane.begin_pass(policy, chosen, repeatable=repeatable)
             out = model_pass()
-        finally:
-            self._checking_all = False
-        if not _is_sound(out):
+            if not lane.served or not repeatable or self._model_is_unsound:
+                return out
+            if self._in_sampler and not lane.served_by_suspect:
+                self._sampler_needs_check = True
+                return out
+            if is_sound(out):
+                return out
+            del out
+            lane.checks_every_call = True
+            out = model_pass()
+        if not is_sound(out):
             self._model_is_unsound = True
             log.warning("[SageUp] The model gave NaN or infinity even with every attention call checked.")
         return out
@@ -96,131 +121,144 @@ class Router:
         skip_output_reshape: bool = False,
         **kwargs: Any,
     ) -> torch.Tensor:
-        """Has the signature of ComfyUI's `optimized_attention_override`."""
-        exact = kwargs.get("low_precision_attention") is False or attn_precision is torch.float32
+        """Computes one call. Has the signature of ComfyUI's `optimized_attention_override`."""
+        exact = _asks_for_exact(attn_precision, kwargs)
         if _is_compiling():
-            if attn_precision is not torch.float32 and q.dim() == (4 if skip_reshape else 3):
-                flags = (skip_reshape, skip_output_reshape, exact)
-                return compiled.attention(q, k, v, heads, mask, kwargs.get("scale"), *flags)
-        else:
-            shape = q.shape
-            mask_key = None if mask is None else (mask.shape, mask.dtype)
-            key = (shape, k.shape, v.shape, q.dtype, q.device, heads, mask_key, skip_reshape, exact, attn_precision)
-            route = self._routes.get(key) or self._decide(
-                key, q, k, v, heads, mask, skip_reshape, exact, attn_precision
-            )
-            reason = route.reason
-            if route.attend is not None:
-                keys = None if mask is None else four_dimensional(mask)
-                if skip_reshape:
-                    out = self._serve(route, q, k, v, keys, kwargs.get("scale"))
-                else:
-                    dim = shape[2] // heads
-                    parts = split_heads(q, dim), split_heads(k, dim), split_heads(v, dim)
-                    out = self._serve(route, parts[0], parts[1], parts[2], keys, kwargs.get("scale"))
-                if not isinstance(out, str):
-                    return out if skip_output_reshape else join_heads(out)
-                reason = out
-            stock = self._fall_back(stock, reason, exact)
-        return stock(q, k, v, heads, mask, attn_precision, skip_reshape, skip_output_reshape, **kwargs)
+            if attn_precision is torch.float32 or q.dim() != (4 if skip_reshape else 3):
+                return stock(q, k, v, heads, mask, attn_precision, skip_reshape, skip_output_reshape, **kwargs)
+            scale = kwargs.get("scale")
+            return compiled.attention(q, k, v, heads, mask, scale, skip_reshape, skip_output_reshape, exact)
+
+        lane = self.lanes.of_this_thread.lane or self.lanes.all[0]
+        theirs = lane.chosen or users_kernel(stock)
+        route = self.route(lane, theirs.backend, q, k, v, mask, None if skip_reshape else heads, exact, attn_precision)
+        reason = route.reason
+        if route.attend is not None:
+            split = (q, k, v) if skip_reshape else _split(q, k, v, heads)
+            full_mask = None if mask is None else four_dimensional(mask)
+            out = self.server.serve(lane, route, *split, full_mask, kwargs.get("scale"))
+            if not isinstance(out, str):
+                return out if skip_output_reshape else join_heads(out)
+            reason = out
+        call = (q, k, v, heads, mask, attn_precision, skip_reshape, skip_output_reshape)
+        if theirs.backend == BASELINE:
+            lane.count(BASELINE, reason)
+            return theirs.function(*call, **kwargs)
+        if self._plain is None or route.leaves_to_users_kernel(reason):
+            return leave_to_users_kernel(lane, theirs.label, reason, partial(theirs.function, *call, **kwargs))
+        lane.count(BASELINE, reason)
+        return self._plain(*call, **kwargs)
+
+    def override_containers(
+        self,
+        q: Any,
+        k: Any,
+        v: Any,
+        heads: int,
+        mask: torch.Tensor | None = None,
+        attn_precision: torch.dtype | None = None,
+        skip_reshape: bool = False,
+        skip_output_reshape: bool = False,
+        **kwargs: Any,
+    ) -> torch.Tensor:
+        """Computes one call on tensors in ComfyUI's containers, and frees them as soon as the backend allows."""
+        assert self._default is not None
+        options = (heads, mask, attn_precision, skip_reshape)
+        if not _is_compiling():
+            lane = self.lanes.of_this_thread.lane or self.lanes.all[0]
+            theirs = lane.chosen or users_kernel(self._default)
+            if theirs.on_containers is not None:
+                exact, joined_heads = _asks_for_exact(attn_precision, kwargs), None if skip_reshape else heads
+                route = self.route(
+                    lane, theirs.backend, q.peek(), k.peek(), v.peek(), mask, joined_heads, exact, attn_precision
+                )
+                users_call = partial(theirs.on_containers, q, k, v, *options, skip_output_reshape, **kwargs)
+                out = self.give_inputs_away(lane, route, theirs.backend, theirs.label, users_call)
+                if out is not None:
+                    return out
+        # Joining the heads may copy the result, so it waits until the inputs are gone.
+        out = self.override(self._default, q.take(), k.take(), v.take(), *options, True, **kwargs)
+        return out if skip_output_reshape else out.transpose(1, 2).flatten(2)
+
+    def give_inputs_away(
+        self, lane: Lane, route: Route, users_backend: str, label: str, users_call: Callable[[], torch.Tensor]
+    ) -> torch.Tensor | None:
+        """Calls a function of the user's that frees its inputs, if the route leads to its kernel. Otherwise None."""
+        if route.attend is None and route.leaves_to_users_kernel(route.reason):
+            return leave_to_users_kernel(lane, label, route.reason, users_call)
+        if route.backend == users_backend and lane.repeatable and not lane.checks_every_call:
+            return self.server.hand_over(lane, route, users_call)
+        return None
 
     def serve_compiled(
         self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, scale: float | None, exact: bool
     ) -> torch.Tensor | None:
-        """Takes (batch, heads, length, dim). None leaves the call to PyTorch."""
-        key = (q.shape, k.shape, v.shape, q.dtype, q.device, None if mask is None else (mask.shape, mask.dtype), exact)
-        route = self._routes.get(key) or self._decide(key, q, k, v, q.shape[1], mask, True, exact, None)
-        out = route.reason if route.attend is None else self._serve(route, q, k, v, mask, scale)
-        if isinstance(out, str):
-            self._counts[BASELINE, out] += 1
-            return None
-        return out
+        """Computes a compiled model's call on (batch, heads, length, dim) tensors. None leaves it to PyTorch."""
+        options: dict[str, Any] = {"_inside_attn_wrapper": True}
+        if scale is not None:
+            options["scale"] = scale
+        if exact:
+            options["low_precision_attention"] = False
+        if k.shape[1] != q.shape[1]:
+            options["enable_gqa"] = True
+        return self.override(self._default or _no_result, q, k, v, q.shape[1], mask, None, True, True, **options)
 
-    def _decide(
+    def route(
         self,
-        key: tuple[object, ...],
+        lane: Lane,
+        users_backend: str,
         q: torch.Tensor,
         k: torch.Tensor,
         v: torch.Tensor,
-        heads: int,
         mask: torch.Tensor | None,
-        heads_are_split: bool,
-        exact: bool,
-        precision: torch.dtype | None,
+        joined_heads: int | None = None,
+        exact: bool = False,
+        precision: torch.dtype | None = None,
     ) -> Route:
-        if not heads_are_split and all(x.dim() == 3 for x in (q, k, v)) and q.shape[2] >= heads > 0:
-            dim = q.shape[2] // heads
-            heads_are_split = q.shape[2] == dim * heads and k.shape[2] % dim == v.shape[2] % dim == 0
-            q, k, v = (split_heads(x, dim) for x in (q, k, v))
-        kind = kind_of(q, k, v, None if mask is None else four_dimensional(mask)) if heads_are_split else "unmeasured"
-        if precision is torch.float32:
-            kind = "exact"
-        policy = self._policy._replace(quality="exact") if exact else self._policy
-        route = self._routes[key] = self.evidence.route(kind, q.device, policy)
+        """Where a call goes. Its tensors are (batch, heads, length, dim), or (batch, length, `joined_heads` * dim)."""
+        mask_form = None if mask is None else (mask.shape, mask.dtype)
+        key = (q.shape, k.shape, v.shape, q.stride(), k.stride(), v.stride(), q.dtype, k.dtype, v.dtype, q.device,
+               mask_form, joined_heads, exact, precision, users_backend)  # fmt: skip
+        route = lane.routes.get(key)
+        if route is None:
+            tensors = (q, k, v) if mask is None else (q, k, v, mask)
+            demands = Demands(users_backend, any(map(needs_64_bit_offsets, tensors)))
+            if joined_heads is not None and _can_split(q, k, v, joined_heads):
+                q, k, v = _split(q, k, v, joined_heads)
+            full_mask = None if mask is None else four_dimensional(mask)
+            kind = "exact" if precision is torch.float32 else kind_of(q, k, v, full_mask)
+            policy = lane.policy._replace(quality="exact") if exact else lane.policy
+            route = lane.routes[key] = self.evidence.route(kind, q.device, policy, demands, lane.number)
         return route
 
-    def _serve(self, route: Route, q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> "torch.Tensor | str":
-        """The result, or the reason why ComfyUI's own attention has to make it."""
-        if q.requires_grad and torch.is_grad_enabled():
-            return "training"
-        checked = route.unchecked <= 0 or self._checking_all
-        if checked and _is_recording(q):
-            if route.checks_left:
-                return "graph-capture"
-            checked = False
-        state, fault = route.marker.state, None
-        state[0] = ON_TRIAL if checked else RUNNING
-        try:
-            out = route.attend(q, k, v, mask, scale)  # type: ignore[misc]
-            if checked:
-                fault = guard.objection(out, q, k, v, mask, scale, route.limit)
-                route.checks_left = max(0, route.checks_left - 1)
-                route.unchecked = 0 if route.checks_left else route.every
-        except torch.cuda.OutOfMemoryError:
-            return "out-of-memory"
-        except Exception as error:
-            fault = "raised", f"failed with {first_line(error)}"
-        finally:
-            state[0] = IDLE
-        if fault:
-            return self._drop(route, q, *fault)
-        route.unchecked -= 1
-        self._served = True
-        self._served_by_suspect |= route.suspect
-        self._counts[route.backend, route.reason] += 1
-        return out
 
-    def _drop(self, route: Route, q: torch.Tensor, reason: str, description: str) -> str:
-        if q.is_cuda and not _is_recording(q):
-            route.marker.state[0] = BROKE_THE_CARD
-            torch.cuda.synchronize(q.device)  # raises if only a restart can help, and the mark then stays
-            route.marker.state[0] = IDLE
-        self.evidence.drop(route, reason, description)
-        for table in self._tables.values():
-            for key in [key for key, other in table.items() if other.backend == route.backend]:
-                del table[key]
-        return reason
-
-    def _fall_back(self, stock: Callable[..., torch.Tensor], reason: str, exact: bool) -> Callable[..., torch.Tensor]:
-        name = getattr(stock, "__name__", "")
-        if _QUANTISING_STOCK[0] in name or _QUANTISING_STOCK[1] in name:
-            unmeasured = reason in ("no-profile", "stale-profile", "no-gpu")
-            if self._plain is None or (unmeasured and not exact and self._policy.quality != "exact"):
-                self._counts[name, reason] += 1
-                return stock
-            stock = self._plain
-        self._counts[BASELINE, reason] += 1
-        return stock
-
-    def _forget_routes(self) -> None:
-        for table in self._tables.values():
-            table.clear()
+def leave_to_users_kernel(lane: Lane, label: str, reason: str, users_call: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """Makes the user's own call and counts it, unless it led to our stand-in and was counted there."""
+    calls_before = lane.calls
+    out = users_call()
+    if lane.calls == calls_before:
+        lane.count(label, reason)
+    return out
 
 
-def _is_recording(tensor: torch.Tensor) -> bool:
-    """While a CUDA graph is being captured, nothing may wait for the GPU."""
-    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+def _asks_for_exact(precision: torch.dtype | None, options: dict[str, Any]) -> bool:
+    return precision is torch.float32 or options.get("low_precision_attention") is False
 
 
-def _is_sound(out: object) -> bool:
-    return not isinstance(out, torch.Tensor) or out.is_nested or _is_recording(out) or guard.is_finite(out)
+def _can_split(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, heads: int) -> bool:
+    if any(tensor.dim() != 3 for tensor in (q, k, v)) or not 0 < heads <= q.shape[2] or q.shape[2] % heads:
+        return False
+    head_dim = q.shape[2] // heads
+    return bool(k.shape[2] % head_dim == 0 and v.shape[2] % head_dim == 0)
+
+
+def _split(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, heads: int
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    head_dim = q.shape[2] // heads
+    return split_heads(q, head_dim), split_heads(k, head_dim), split_heads(v, head_dim)
+
+
+def _no_result(*args: Any, **kwargs: Any) -> Any:
+    """Takes the place of ComfyUI's attention in a router that was given none."""
+    return None

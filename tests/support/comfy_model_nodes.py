@@ -1,0 +1,108 @@
+"""A custom node for tests and benchmarks: real architectures with random weights, and what it takes to sample them."""
+
+import json
+import os
+from pathlib import Path
+
+import comfy.model_management
+import comfy.nested_tensor
+import comfy.ops
+import comfy.sd
+import folder_paths
+import safetensors.torch
+import torch
+
+BLOCKS = 2
+EMPTY = {"device": "meta", "dtype": torch.bfloat16, "operations": comfy.ops.disable_weight_init}
+
+
+def wan(heads):
+    from comfy.ldm.wan.model import WanModel
+
+    width = heads * 128
+    return WanModel(dim=width, ffn_dim=width * 27 // 10, num_heads=heads, num_layers=BLOCKS, **EMPTY), {}
+
+
+def flux(heads):
+    from comfy.ldm.flux.model import Flux
+
+    sizes = {"in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 4096, "patch_size": 2}
+    sizes |= {"hidden_size": heads * 128, "num_heads": heads, "depth": BLOCKS, "depth_single_blocks": BLOCKS}
+    rest = {"mlp_ratio": 4.0, "axes_dim": [16, 56, 56], "theta": 10000, "qkv_bias": True, "guidance_embed": True}
+    return Flux(**sizes, **rest, txt_ids_dims=[], **EMPTY), {}
+
+
+def h3(heads):
+    from comfy.ldm.minimax.model import MiniMaxH3Model
+
+    sizes = {"hidden_size": heads * 96, "ffn_hidden_size": heads * 256, "num_attention_heads": heads}
+    sizes |= {"time_embed_hidden_size": heads * 96, "time_embed_dim": heads * 48, "text_dim": 4096}
+    return MiniMaxH3Model(num_layers=BLOCKS, token_refiner_num_layers=1, **sizes, **EMPTY), {}
+
+
+def ltx2(heads):
+    from comfy.ldm.lightricks.av_model import LTXAVModel
+
+    config = {"num_layers": BLOCKS, "num_attention_heads": heads, "audio_num_attention_heads": heads}
+    config |= {"attention_head_dim": 128, "cross_attention_dim": heads * 128, "audio_cross_attention_dim": heads * 64}
+    config |= {"caption_channels": 2048, "connector_num_layers": 0, "rope_type": "split"}
+    return LTXAVModel(**config, **EMPTY), {"config": json.dumps({"transformer": config})}
+
+
+FAMILIES = {build.__name__: build for build in (wan, flux, h3, ltx2)}
+
+
+def random_weights(network):
+    device = comfy.model_management.get_torch_device()
+    generator = torch.Generator(device).manual_seed(0)
+    for name, slot in network.state_dict().items():
+        if slot.ndim > 1:
+            value = torch.randn(slot.shape, generator=generator, device=device) / slot[0].numel() ** 0.5
+        else:
+            value = torch.zeros(slot.shape) if name.endswith("bias") else torch.ones(slot.shape)
+        yield name, value.bfloat16().cpu()
+
+
+class RandomModel:
+    """Writes the model's file the first time, and loads it as ComfyUI's own loader does."""
+
+    RETURN_TYPES, FUNCTION, CATEGORY = ("MODEL",), "load", "test"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"family": (list(FAMILIES),), "heads": ("INT", {})}}
+
+    def load(self, family, heads):
+        path = Path(folder_paths.models_dir, "diffusion_models", f"random-{family}-{heads}.safetensors")
+        if not path.exists():
+            network, metadata = FAMILIES[family](heads)
+            draft = path.with_suffix(f".{os.getpid()}")
+            safetensors.torch.save_file(dict(random_weights(network)), draft, metadata or None)
+            draft.replace(path)
+        return (comfy.sd.load_diffusion_model(str(path)),)
+
+
+class EmptyAudioAndVideo:
+    RETURN_TYPES, FUNCTION, CATEGORY = ("LATENT",), "make", "test"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"shapes": ("STRING", {})}}
+
+    def make(self, shapes):
+        return ({"samples": comfy.nested_tensor.NestedTensor([torch.zeros(shape) for shape in json.loads(shapes)])},)
+
+
+class VideoPart:
+    RETURN_TYPES, FUNCTION, CATEGORY = ("LATENT",), "pick", "test"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"samples": ("LATENT",)}}
+
+    def pick(self, samples):
+        video, audio = samples["samples"].unbind()
+        return ({"samples": video + audio.mean()},)  # so that spoilt audio shows too
+
+
+NODE_CLASS_MAPPINGS = {kind.__name__: kind for kind in (RandomModel, EmptyAudioAndVideo, VideoPart)}
