@@ -100,7 +100,7 @@ exec(ASK)
 
 def test_windows_children_end_when_the_app_is_killed(wine_rig, tmp_path):
     code = """
-if len(sys.argv) > 2:
+if "as the app" in sys.argv:
     run("import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)")
 app = subprocess.Popen([sys.executable, "-B", *sys.argv, "as the app"])
 while not (Path("pid").exists() and Path("pid").read_text()):
