@@ -78,5 +78,5 @@ def _bare(layout: Layout) -> Layout:
 
 
 def _is_within_reach(folder: Path, root: Path) -> bool:
-    """A change is made by renaming, which works only within one drive."""
+    """Whether we can change this folder. A change is made by renaming, which works only within one drive."""
     return is_dir(folder) and is_dir(root) and folder.stat().st_dev == root.stat().st_dev

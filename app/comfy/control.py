@@ -110,7 +110,7 @@ def launch_command(layout: Layout, has_card: bool, *, windows: bool = sys.platfo
 
 
 def _script_command(script: Path, *, windows: bool) -> list[str | Path] | None:
-    """To be run in the script's folder. None if this system cannot run such a script."""
+    """The command that runs a script from its own folder. None if this system cannot run such a script."""
     suffix = script.suffix.lower()
     if windows and suffix in (".bat", ".cmd"):
         # By its relative name, since cmd would trip over & and % in the folder's. A trailing space, which Windows

@@ -86,7 +86,10 @@ def combined(machine: Machine, usual: Flags, given: Flags) -> Flags:
 
 
 def overridden(usual: Flags, given: Flags) -> Flags:
-    """ComfyUI refuses two flags of one group, so a given flag replaces the usual one of its group."""
+    """The usual flags with the given ones on top.
+
+    ComfyUI refuses two of one group, so a given one replaces its like.
+    """
     if any(map(_ATTENTION.fullmatch, given)):
         usual = {name: values for name, values in usual.items() if not _ATTENTION.fullmatch(name)}
     if _DEVICES & given.keys():

@@ -27,7 +27,7 @@ class LastStart:
 
 
 def read_last_start(layout: Layout) -> LastStart | None:
-    """None if there is no record, or if it is of another ComfyUI: one on the same Python, or this one before a move."""
+    """Reads the record, unless it is of another ComfyUI on the same Python, or of this one before a move."""
     record: LastStart | None = store.NODE_LAST_START.read_or_none(
         layout.state_dir / FILE, lambda fields: from_json_data(LastStart, fields)
     )

@@ -165,7 +165,7 @@ def _without_unmet_flags(launch: Launch, layout: Layout, packages: Mapping[str, 
 
 
 def _edited_since(launchers: Sequence[Launcher], time: float) -> bool:
-    """A record is out of date once its owner, or a repair, has written a launcher."""
+    """Whether the owner or a repair has written a launcher since, which puts a record out of date."""
     return any(launcher.path.stat().st_mtime > time for launcher in launchers)
 
 

@@ -57,8 +57,8 @@ class Launcher:
 
     @property
     def is_for_maintenance(self) -> bool:
-        """Whether its name says that it changes the install before it starts ComfyUI."""
-        return _MAINTENANCE.search(self.path.stem) is not None
+        """Whether it is there to update or test the install, and starts ComfyUI only in passing."""
+        return _MAINTENANCE.search(self.path.stem) is not None or "--quick-test-for-ci" in self.flags
 
     @property
     def doubt(self) -> str | None:

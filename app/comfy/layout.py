@@ -134,7 +134,7 @@ def _with_environment(code: Path, environment: Environment | None) -> Layout | N
 
 
 def _with_conda(code: Path) -> Layout | None:
-    """Nothing ties a conda environment to a folder, so it counts only if it alone holds ComfyUI's own package."""
+    """Pairs the code with the one conda environment that holds ComfyUI's own package, as nothing else ties them."""
     serving = [
         environment
         for environment in filter(None, map(environment_at, managers.conda_environments()))

@@ -20,7 +20,7 @@ class ManagerSettings:
 
 
 def manager_settings(layout: Layout) -> ManagerSettings | None:
-    """None for an install that no such program manages."""
+    """Reads the settings of the program that manages this install. None if there is no such program."""
     readers = {"Comfy Desktop": _desktop, "Stability Matrix": _stability_matrix, "SwarmUI": _swarm, "Pinokio": _pinokio}
     manager = manager_of(layout)
     return readers[manager](layout) if manager else None

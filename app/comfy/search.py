@@ -24,7 +24,7 @@ _JUNCTION = 0xA0000003
 
 
 def search_roots() -> list[Path]:
-    """SAGEUP_SEARCH_PATH replaces the usual places. Network and optical drives are left out: they can hang."""
+    """The folders to search, or those in SAGEUP_SEARCH_PATH. Network and optical drives can hang, and are left out."""
     if chosen := os.environ.get("SAGEUP_SEARCH_PATH"):
         return [Path(folder) for folder in chosen.split(os.pathsep) if folder]
     if sys.platform != "win32":
@@ -36,7 +36,7 @@ def search_roots() -> list[Path]:
 
 
 def search(roots: Iterable[Path], monitor: Monitor, *, seconds: float = 5.0) -> list[Layout]:
-    """Launchers' own records first, then the disks: shallow folders and telling names before the rest."""
+    """Looks in the managers' own records, and then on the disks: shallow folders and telling names first."""
     found = {layout.comfy_dir: layout for layout in map(layout_at, recorded_folders()) if layout}
     deadline = time.monotonic() + seconds
     queue = [(0, str(root)) for root in roots]

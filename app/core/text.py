@@ -3,7 +3,7 @@
 # What Windows and its editors write in the languages that ComfyUI's users speak. UTF-16 counts only with its byte
 # order mark, as chardet takes English in the wrong order for Chinese.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"),
     *("cp850", "cp866", "cp1250", "cp1251", "cp1252", "cp932", "cp949", "cp950", "gb18030"),
 )
 

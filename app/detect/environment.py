@@ -29,7 +29,7 @@ class Interpreter:
 
 
 def environment_at(prefix: Path) -> Environment | None:
-    """Knows an embedded Python, a venv and a conda environment, for Windows and for Linux."""
+    """The Python in this folder, if it is an embedded one, a venv or a conda environment, for Windows or Linux."""
     if python := child(prefix, "python.exe") or child(prefix, "Scripts", "python.exe"):
         library = child(prefix, "Lib") or prefix / "Lib"
         site_packages = child(library, "site-packages") or library / "site-packages"
@@ -95,7 +95,7 @@ def _configured_version(prefix: Path) -> str | None:
 
 
 def _minor_hint(layout: Layout) -> str | None:
-    """Such as 3.13, or 3.13t for a free-threaded build, from the names of files."""
+    """The minor version that file names point to, such as 3.13, or 3.13t for a free-threaded build."""
     if match := re.fullmatch(r"python(3\.\d+t?)", layout.site_packages.parent.name, re.ASCII):
         return match[1]
     for suffix in ("dll", r"_pth", "zip"):
@@ -111,7 +111,7 @@ def _minor_hint(layout: Layout) -> str | None:
 
 
 def _stamped_version(program: bytes) -> str | None:
-    """From python.exe's version resource, whose third field is 1000 times the patch number plus a release level."""
+    """The version in python.exe's resources. Its third field is 1000 times the patch number plus a release level."""
     version = pe.file_version(program)
     return f"3.{version[1]}.{version[2] // 1000}" if version and version[0] == 3 else None
 

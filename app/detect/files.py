@@ -25,7 +25,7 @@ def read_tail(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """For files that programs write, in UTF-8. What people save goes through `app.core.text`."""
+    """Reads a file that a program wrote in UTF-8. What people save goes through `app.core.text`."""
     return read_bytes(path).decode("utf-8-sig", "replace")
 
 
@@ -44,7 +44,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """Ignores case as Windows does, so that a Windows install reads the same from Linux."""
+    """Finds a path below `folder`, ignoring case so that a Windows install reads the same from Linux."""
     for name in names:
         present = names_in(folder)
         match = name if name in present else next((each for each in present if each.lower() == name.lower()), None)

@@ -42,7 +42,7 @@ def _from_nvml() -> tuple[list[Gpu], str | None]:
     import pynvml
 
     def ask(question: Callable[..., Any], *arguments: object) -> Any:
-        """Old drivers lack some calls, and one broken card must not hide the rest."""
+        """Calls NVML, giving None on an error: old drivers lack some calls, and one bad card must not hide the rest."""
         try:
             return question(*arguments)
         except (pynvml.NVMLError, UnicodeDecodeError):

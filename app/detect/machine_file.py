@@ -27,7 +27,7 @@ def read_machine_file(path: Path) -> Machine:
 
 
 def parse_machine(data: object) -> Machine:
-    """Raises ValueError, with a sentence for the user."""
+    """Builds a machine from a file's JSON. Raises ValueError with a sentence for the user."""
     if isinstance(data, dict) and isinstance(data.get("machine"), dict):
         data = data["machine"]
     if not isinstance(data, dict):
@@ -61,7 +61,10 @@ def describe_machine(machine: Machine) -> dict[str, Any]:
 
     def card(gpu: Gpu | None) -> dict[str, str | None]:
         capability = gpu.compute_capability if gpu else None
-        return {"gpu": gpu.name if gpu else None, "compute_capability": capability and "{}.{}".format(*capability)}
+        return {
+            "gpu": gpu.name if gpu else None,
+            "compute_capability": "{}.{}".format(*capability) if capability else None,
+        }
 
     return {
         "format": store.MACHINE_FILE.version,

@@ -17,7 +17,10 @@ def file_step(name: str, summary: str, reason: str, files: Sequence[FileChange])
 
 
 def launcher_steps(found: Survey, finished: Machine, causes: Collection[str]) -> Iterator[Step]:
-    """`finished` is the machine as the rest of the repair leaves it. A launcher that we cannot follow gets no copy."""
+    """Yields a step for each faulty launcher that can be copied safely.
+
+    `finished` is the machine as the rest of the repair leaves it.
+    """
     if manager_of(found.layout):  # only that program knows the models folder and the options
         return
     launchers = found.launchers or (new_launcher(found.layout),)

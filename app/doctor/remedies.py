@@ -79,7 +79,7 @@ def _package_plan(found: Survey, causes: set[str], index: Index, bundled: Bundle
 
 
 def _with_damage(machine: Machine, names: Collection[str], index: Index) -> Machine:
-    """The resolver leaves a fitting version alone, so a damaged one is hidden from it."""
+    """Hides damaged packages from the resolver, which would leave a fitting version alone."""
     target = Target.of(machine, index)
     packages = machine.packages.items()
     kept = {name: version for name, version in packages if name not in names or target.fault_of(name, version)}
@@ -93,7 +93,7 @@ def _as_reinstall(step: Step, present: Mapping[str, str]) -> Step:
 
 
 def _triton_steps(machine: Machine, planned: Sequence[Step], causes: set[str], index: Index) -> list[Step]:
-    """Triton goes by torch's version, so it can be mended even where no card is seen."""
+    """The steps that mend Triton. It goes by torch's version, so this works even where no card is seen."""
     machine = after(machine, planned)
     target = Target.of(machine, index)
     if machine.gpu is None:
@@ -119,8 +119,10 @@ def _leftover_steps(found: Survey) -> Iterator[Step]:
 
 
 def _cache_steps(found: Survey, causes: Collection[str]) -> Iterator[Step]:
+    if "triton-cache-stale" not in causes:
+        return
     reason = _("This is outside ComfyUI's folder. Triton makes these files again by itself, so Undo leaves them be.")
-    for cache, helpers in found.caches.items() if "triton-cache-stale" in causes else ():
+    for cache, helpers in found.caches.items():
         summary = _("Delete the small programs that Triton keeps in {folder}").format(folder=cache)
         files = tuple(FileChange(str(helper)) for helper in helpers)
         yield Step(Action.CLEAR_CACHE, Part.TRITON, "triton-cache", None, summary, reason, 0, files=files)

@@ -56,7 +56,7 @@ def signs() -> Mapping[str, list[Sign]]:
 
 
 def sightings(log: Log, facts: frozenset[str], whole: Log | None = None) -> Iterator[Sighting]:
-    """`log` conditions also look at `whole`, the run that these lines lead up to."""
+    """Finds the signs in these lines. `log` conditions also look at `whole`, the run that they lead up to."""
     for phrase, candidates in signs().items():
         spans = log.find(phrase)
         del spans[_FIRST_LOOKED_AT:-_LAST_LOOKED_AT]

@@ -13,7 +13,7 @@ from pathlib import Path
 from app.core import pe
 from app.core.machine import Layout
 from app.core.privacy import user_name
-from app.detect.files import child, is_dir, names_in, read_bytes
+from app.detect.files import child, is_dir, is_file, names_in, read_bytes
 from app.resolver.builds import MajorMinor, major_minor
 
 GOOD_RUNTIME = (14, 42)
@@ -32,13 +32,21 @@ class OldRuntime:
 
 
 def misleading_settings(settings: Mapping[str, str], card_needs: MajorMinor) -> dict[str, str]:
-    """Triton takes CC unchecked, and prefers any CUDA toolkit that is named to the one that it brings along."""
+    """The variables that would lead Triton to a missing compiler or an unusable CUDA toolkit.
+
+    Triton takes CC unchecked, and prefers any toolkit that is named to the one that it brings along.
+    """
 
     def stale_toolkit(folder: str) -> bool:
         version = re.search(r"(?:\bv|cuda-)(\d+\.\d+)", folder, re.IGNORECASE)
-        return not is_dir(Path(folder)) or bool(version and major_minor(version[1]) < max(_OLDEST_TOOLKIT, card_needs))
+        return not is_dir(Path(folder.replace("\\", "/"))) or bool(
+            version and major_minor(version[1]) < max(_OLDEST_TOOLKIT, card_needs)
+        )
 
-    tests = {"CC": lambda program: not shutil.which(program), "CUDA_PATH": stale_toolkit, "CUDA_HOME": stale_toolkit}
+    def absent_program(program: str) -> bool:
+        return not (is_file(Path(program.replace("\\", "/"))) or shutil.which(program, path=settings.get("PATH")))
+
+    tests = {"CC": absent_program, "CUDA_PATH": stale_toolkit, "CUDA_HOME": stale_toolkit}
     return {
         name: value
         for name, is_bad in tests.items()

@@ -88,7 +88,7 @@ def compare(
 
 
 def save_report(comparison: Comparison, path: Path | None = None) -> Path:
-    """With no path, it goes beside the app's settings under a new name."""
+    """Writes the HTML report. With no path, it goes beside the app's settings under a new name."""
     try:
         if path is None:
             path = config_dir() / "reports" / f"SageUp-{datetime.now():%Y%m%d-%H%M%S-%f}.html"

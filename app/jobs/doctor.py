@@ -94,12 +94,15 @@ def with_compile_test(diagnosis: Diagnosis, monitor: Monitor) -> Diagnosis:
     if not probed.fault and not probed.fingerprint.get("gpu"):
         note = _("PyTorch found no NVIDIA graphics card, so compiling was not tested.")
         return replace(diagnosis, notes=tuple(dict.fromkeys((*diagnosis.notes, note))))
-    passed = {record["name"]: record["passed"] is True for record in probed.of_type("check")}
-    sentences = {
-        "compile": (_("Compile nodes do not work on this PC."), _("Compile nodes work on this PC.")),
-        "fp8": (_("Models in fp8 e4m3 cannot be compiled on this PC."), _("Models in fp8 e4m3 can be compiled too.")),
+    good = {"compile": _("Compile nodes work on this PC."), "fp8": _("Models in fp8 e4m3 can be compiled too.")}
+    bad = {
+        "compile": _("Compile nodes do not work on this PC."),
+        "fp8": _("Models in fp8 e4m3 cannot be compiled on this PC."),
     }
-    tests = [Check(name, good, detail=sentences[name][good]) for name, good in passed.items()]
+    tests = []
+    for record in probed.checks:
+        sentences = good if record["passed"] else bad
+        tests.append(Check(record["name"], record["passed"], detail=sentences[record["name"]]))
     if probed.fault:
         tests.append(
             Check("probe", False, detail=_("PyTorch could not be tested. {reason}").format(reason=probed.fault))
@@ -136,7 +139,7 @@ def _read(source: LogSource, monitor: Monitor, card: Gpu | None = None) -> Readi
 
 
 def _own_log(layout: Layout) -> Path | None:
-    """ComfyUI-Manager and Comfy Desktop write one. An older log may tell of a fault that has been mended since."""
+    """The newest log of ComfyUI-Manager or Comfy Desktop, unless the packages have changed since it was written."""
     folders = [layout.custom_nodes.parent / "user", layout.comfy_dir, layout.root / "logs"]
     if layout.kind == "desktop" and (roaming := os.environ.get("APPDATA")):
         folders.append(Path(roaming, "ComfyUI", "logs"))

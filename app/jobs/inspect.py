@@ -77,7 +77,7 @@ def status_of(machine: Machine) -> Status:
 
 
 def save_machine(machine: Machine, path: Path) -> None:
-    """Never writes over a file."""
+    """Writes a new machine file. It never writes over a file."""
     try:
         with path.open("x", encoding="utf-8") as file:
             json.dump(describe_machine(machine), file, indent=2)

@@ -95,7 +95,10 @@ def propose(
     online: Monitor | None = None,
     insist: bool = False,
 ) -> Proposal:
-    """With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`."""
+    """Makes the plan for an install.
+
+    With `online`, it first asks the publishers, if their listings could make the plan better or on `insist`.
+    """
     machine, wishes = load_machine(folder, machine_file), wishes or Wishes()
     layout = machine.layout
     assert layout is not None
@@ -110,7 +113,7 @@ def propose(
 def install(
     proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
 ) -> InstallResult:
-    """If it raises, even on Cancel during the test, the folder is as it was."""
+    """Carries out the plan and proves it. If it raises, even on Cancel during the test, the folder is as it was."""
     from app.apply.fallback import apply_with_fallbacks
 
     layout = proposal.layout
@@ -131,7 +134,7 @@ def install(
 
 
 def propose_from_bundle(folder: Path, bundle: Path, monitor: Monitor) -> Proposal:
-    """To be shown, and then handed to `install_from_bundle`."""
+    """Makes the plan for installing from a bundle, to be shown and then handed to `install_from_bundle`."""
     from app.jobs.bundle import opened_bundle
 
     proposal = propose(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.changes.outside_updates import describe_updates
 from app.changes.restore_points import RestorePoint
-from app.comfy.layout import address_of
+from app.comfy.layout import address_of, find_layout
 from app.comfy.stale_launchers import StaleLauncher
 from app.core.errors import SageUpError
 from app.core.events import Monitor
@@ -81,7 +81,7 @@ class Overview:
 
 
 def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
-    """Wishes that can no longer be met, such as a version that does not fit the new torch, are dropped."""
+    """Reads the install and plans for it. Wishes that can no longer be met, as after a change of torch, are dropped."""
     try:
         proposal = propose(folder, wishes)
     except SageUpError:
@@ -115,17 +115,25 @@ def catch_up(folder: Path, monitor: Monitor) -> None:
 
 
 def history_of_broken(folder: Path) -> tuple[RestorePoint, ...]:
-    """An install that can no longer be read can still be undone."""
+    """The restore points of an install that can no longer be read, so that it can still be undone."""
     with suppress(SageUpError):
         return tuple(history(folder))
     return ()
+
+
+def folder_to_open(folder: Path) -> Path:
+    """The folder by which the window knows the install that `folder` is in. A broken one opens if it has a history."""
+    root = find_root(folder)
+    with suppress(SageUpError):
+        if (layout := find_layout(folder)).root == root:
+            return address_of(layout)
+    return root
 
 
 def first_install(remembered: Sequence[str], monitor: Monitor) -> tuple[Path | None, list[Layout]]:
     """The folder to open at start, and what a search found if one was needed."""
     for folder in remembered:
         with suppress(SageUpError):
-            find_root(Path(folder))  # raises if the folder has gone
-            return Path(folder), []
+            return folder_to_open(Path(folder)), []
     found = find_installs(monitor)
     return (address_of(found[0]) if found else None), found

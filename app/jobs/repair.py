@@ -15,7 +15,7 @@ from app.resolver import Wishes
 
 
 def propose_repair(diagnosis: Diagnosis, machine_file: Path | None = None) -> Proposal:
-    """For the diagnosis of a folder. Needs no network."""
+    """Makes the plan that cures what the diagnosis of a folder found. Needs no network."""
     found = survey(diagnosis.machine, curated_rules())
     plan = repair_plan(found, [each.id for each in diagnosis.causes], current_index(), bundled())
     return Proposal(found.layout, diagnosis.machine, plan, Wishes(), machine_file)
@@ -24,7 +24,10 @@ def propose_repair(diagnosis: Diagnosis, machine_file: Path | None = None) -> Pr
 def repair(
     proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
 ) -> InstallResult:
-    """New packages are proved on the card, unless the test would meet a fault that only the new launcher avoids."""
+    """Carries out the repair.
+
+    New packages are proved, unless the test would meet a fault that a new launcher avoids.
+    """
     machine = proposal.machine
     new_packages = any(step.action is Action.INSTALL_WHEEL for step in proposal.plan.steps)
     has_card = proposal.machine_file is None and machine.gpu is not None and machine.gpu.vendor == "nvidia"
@@ -33,7 +36,7 @@ def repair(
 
 
 def what_is_left(before: Diagnosis, proposal: Proposal, monitor: Monitor) -> Diagnosis:
-    """After a repair. The log is older than it, but still speaks for what no repair can cure."""
+    """Diagnoses the folder again after a repair. The old log still speaks for what no repair can cure."""
     now = diagnose_folder(proposal.layout, Monitor(monitor.emit), machine_file=proposal.machine_file)
     uncured = (each for each in before.causes if each.line and each.is_by_hand)
     return replace(now, causes=root_first(uncured, now.causes), unknown=before.unknown)

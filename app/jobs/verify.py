@@ -19,7 +19,7 @@ _OTHER_KERNELS = N_("SageUp's kernels here are from another version and were not
 
 
 def verify(machine: Machine, monitor: Monitor) -> Report:
-    """Also stores the profile by which the node routes calls."""
+    """Tests and races the backends, and stores the profile by which the node routes calls."""
     layout = machine.layout
     if layout is None:
         raise ValueError("only a machine that was read from a folder can be tested")

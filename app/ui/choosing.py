@@ -10,8 +10,7 @@ from app.core.events import Monitor
 from app.core.i18n import _, ngettext
 from app.jobs import practice
 from app.jobs.inspect import find_installs
-from app.jobs.overview import Overview, catch_up
-from app.jobs.undo import find_root
+from app.jobs.overview import Overview, catch_up, folder_to_open
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button
 from app.ui.kit.layouts import flow
@@ -49,8 +48,8 @@ def practice_button(page: Page) -> Button:
 
 
 def open_folder(page: Page, folder: Path) -> None:
-    """A folder that is not ComfyUI leaves the present choice as it is."""
-    _switch(page, _("Reading your ComfyUI"), lambda monitor: find_root(folder), only_looking=True)
+    """Switches to the ComfyUI in this folder. Any other folder leaves the present choice as it is."""
+    _switch(page, _("Reading your ComfyUI"), lambda monitor: folder_to_open(folder), only_looking=True)
 
 
 def _show_chooser(page: Page) -> None:

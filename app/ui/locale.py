@@ -8,7 +8,7 @@ from app.core.i18n import current_language
 
 
 def translate_qt(application: QCoreApplication) -> None:
-    """For the menus of text fields, and the names that screen readers give to controls."""
+    """Loads Qt's own translations, for the menus of text fields and the names that screen readers use."""
     for old in application.findChildren(QTranslator):
         application.removeTranslator(old)
         old.deleteLater()

@@ -154,7 +154,7 @@ class Page(QScrollArea):
             self.verticalScrollBar().setValue(0)
 
     def focus_primary(self) -> None:
-        """So that Enter does the one right thing."""
+        """Gives the focus to the page's main button, so that Enter does the one right thing."""
         primary = (control for control in self._controls if isinstance(control, Button) and control.is_primary)
         next(primary, self).setFocus()
 

@@ -121,7 +121,7 @@ class Session(QObject):
             self.refresh()
 
     def switch_to(self, folder: Path) -> None:
-        """For a job's `work`: the folder is read when that job ends."""
+        """Chooses another ComfyUI from within a job. The folder is read when that job ends."""
         self.folder, self.wishes = folder, None
 
     def note_installs(self, layouts: "list[Layout]") -> None:
@@ -130,7 +130,7 @@ class Session(QObject):
         self._found += map(address_of, layouts)
 
     def prefer(self, preferences: Preferences) -> None:
-        """Takes effect even if it then raises because it cannot be saved."""
+        """Applies and saves the preferences. They take effect even if saving them raises."""
         old, self.preferences = self.preferences, preferences
         set_language(preferences.language)
         self._restyle()

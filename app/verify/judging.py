@@ -1,20 +1,20 @@
 """Turns what the probes recorded into verdicts, races and the router's profile."""
 
-import math
 from collections.abc import Mapping
 
 from app.core import store
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Verdict
+from app.kernels_bundle.sageup_kernels.table import CheckRecord
 from app.verify.backends import BASELINE, Backend
-from app.verify.probe import Probed, Record
+from app.verify.probe import Probed
 
 PROFILE_FILE = "profile.json"
 _CLEAR_WIN = 0.97  # a smaller gain over PyTorch is within the timing's noise
 
 
 def judge(backend: Backend, probed: Probed) -> BackendResult:
-    records = probed.of_type("check")
+    records = probed.checks
     checks = tuple(map(_check, records))
     failed = [check for check in checks if not check.passed]
     failed_plain = [_check(record) for record in records if record["plain"] and not record["passed"]]
@@ -35,19 +35,20 @@ def judge(backend: Backend, probed: Probed) -> BackendResult:
 
 
 def judge_triton(probed: Probed) -> Check:
-    checks = probed.of_type("check")
+    checks = probed.checks
     return _check(checks[0]) if checks else Check("triton", False, detail=probed.fault or "")
 
 
 def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
-    """`usable` holds the backends that proved right, by name."""
+    """Picks each model's winner. `usable` holds the backends that proved right, by name."""
     times: dict[str, dict[str, float]] = {}
     shapes = {}
     for name, probed in usable.items():
-        for record in _timings(probed):
+        for record in probed.timings:
             if record["model"]:
                 times.setdefault(record["model"], {})[name] = record["ms"]
-                shapes[record["model"]] = tuple(record["shape"])
+                batch, heads, queries, keys, head_dim = record["shape"]
+                shapes[record["model"]] = batch, heads, queries, keys, head_dim
     found = []
     for model, ms in times.items():
         if (before := ms.get(BASELINE.name)) is not None:
@@ -58,30 +59,25 @@ def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
 
 
 def profile(fingerprint: Mapping[str, str | None], usable: Mapping[str, Probed]) -> bytes:
-    """A backend has timings only for the kinds of call that it got right."""
+    """The content of the router's profile. A backend has timings only for the kinds of call that it got right."""
     backends = {
         name: {
-            "failed_checks": [record["name"] for record in probed.of_type("check") if not record["passed"]],
+            "failed_checks": [record["name"] for record in probed.checks if not record["passed"]],
             "kinds": [
-                {key: record[key] for key in ("head_dim", "dtype", "masked", "error")}
-                for record in probed.of_type("kind")
-                if record["passed"]
+                _only(record, "head_dim", "dtype", "masked", "error") for record in probed.kinds if record["passed"]
             ],
-            "timings": [
-                {key: record[key] for key in ("shape", "dtype", "masked", "ms")} for record in _timings(probed)
-            ],
+            "timings": [_only(record, "shape", "dtype", "masked", "ms") for record in probed.timings],
         }
         for name, probed in usable.items()
     }
     return store.PROFILE.encode({"fingerprint": fingerprint, "backends": backends})
 
 
-def _timings(probed: Probed) -> list[Record]:
-    """A clock that failed must not win a race."""
-    return [record for record in probed.of_type("time") if 0 < record["ms"] < math.inf]
+def _only(record: Mapping[str, object], *keys: str) -> dict[str, object]:
+    return {key: record[key] for key in keys}
 
 
-def _check(record: Record) -> Check:
+def _check(record: CheckRecord) -> Check:
     if record["passed"]:
         detail = ""
     elif record["raised"]:

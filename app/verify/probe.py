@@ -1,10 +1,11 @@
 """Runs one probe in the user's Python, where a crash or a hang is just another result."""
 
 import json
+import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from app.comfy.comfyui import ComfyUI
 from app.comfy.trial import probe_environment
@@ -15,6 +16,7 @@ from app.core.i18n import _
 from app.core.machine import Layout
 from app.core.resources import resource_path
 from app.kernels_bundle.packing import BUNDLE_DIR
+from app.kernels_bundle.sageup_kernels.table import CheckRecord, KindRecord, TimeRecord
 
 Record = dict[str, Any]
 
@@ -37,8 +39,21 @@ class Probed:
         return [record for record in self.records if record["type"] == wanted]
 
     @property
+    def checks(self) -> list[CheckRecord]:
+        return cast(list[CheckRecord], self.of_type("check"))
+
+    @property
+    def kinds(self) -> list[KindRecord]:
+        return cast(list[KindRecord], self.of_type("kind"))
+
+    @property
+    def timings(self) -> list[TimeRecord]:
+        """The times that were really measured. A clock that failed must not win a race."""
+        return [each for each in cast(list[TimeRecord], self.of_type("time")) if 0 < each["ms"] < math.inf]
+
+    @property
     def fingerprint(self) -> dict[str, str | None]:
-        """Empty if torch could not be imported."""
+        """The card and versions that the probe saw. Empty if torch could not be imported."""
         return next((record["fingerprint"] for record in self.of_type("machine")), {})
 
     @property
@@ -57,7 +72,8 @@ def last_error(output: str) -> str:
     """The line that says what went wrong, without the traceback around it."""
     lines = [line for line in output.splitlines() if line.strip()]
     fatal = [line for line in lines if line.startswith(("Fatal Python error", "Windows fatal exception"))]
-    return (fatal or [line for line in lines if not line[0].isspace()] or [""])[-1][:500]
+    telling = fatal or [line for line in lines if not line[0].isspace()]
+    return telling[-1][:500] if telling else ""
 
 
 def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bool = False) -> Probed:
@@ -85,7 +101,7 @@ def run_probe(layout: Layout, name: str, monitor: Monitor, *, installed_copy: bo
 
 
 def read_records(content: bytes) -> tuple[Record, ...]:
-    """Up to the first damaged line, so that a probe whose findings are incomplete never counts as done."""
+    """Reads a probe's records up to the first damaged line, so that incomplete findings never count as done."""
     records = []
     for line in content.split(b"\n")[:-1]:
         try:

@@ -25,14 +25,14 @@ class Measurement:
 
 
 def remember(machine: Machine, report: Report) -> None:
-    """A result that cannot be saved is only missing the next time."""
+    """Stores the report. One that cannot be saved is only missing the next time."""
     measurement = Measurement(report, datetime.now(UTC), _setup(machine))
     with contextlib.suppress(OSError):
         store.TEST_RESULT.write(_file(machine), to_json_data(measurement))
 
 
 def recall(machine: Machine) -> Measurement | None:
-    """None if there was no test, if things have changed since, or if a newer SageUp wrote it."""
+    """The last test's result. None if there was none, if things have changed since, or if a newer SageUp wrote it."""
     measurement = store.TEST_RESULT.read_or_none(_file(machine), lambda fields: from_json_data(Measurement, fields))
     return measurement if measurement and measurement.setup == _setup(machine) else None
 

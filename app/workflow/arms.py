@@ -9,7 +9,7 @@ from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
 from app.verify.backends import BACKENDS
 from app.workflow.client import Comfy
-from app.workflow.comparison import Arm, Comparison, Picture, PicturePair
+from app.workflow.comparison import Arm, Comparison, MeasuredRun, Picture, PicturePair
 from app.workflow.counts import Counts
 from app.workflow.graph import TestGraph
 
@@ -26,15 +26,15 @@ def run_arms(
     time_limit: float,
     against: str | None = None,
 ) -> Comparison:
-    """With no `runs`, a quick workflow gets more of them than a slow one."""
+    """Times the graph without and with the node. With no `runs`, a quick workflow gets more runs than a slow one."""
     arms: dict[bool, Mapping[str, object]] = {
         False: {"enabled": True, "backends": [against]} if against else {"enabled": False},
         True: {"enabled": True},
     }
-    timed: dict[bool, list[Mapping[str, Any]]] = {False: [], True: []}
+    timed: dict[bool, list[MeasuredRun]] = {False: [], True: []}
     last_job: dict[bool, str] = {}
 
-    def run(enabled: bool, label: str) -> Mapping[str, Any]:
+    def run(enabled: bool, label: str) -> MeasuredRun:
         monitor.emit(Stage(label))
         last_job[enabled], measured = comfy.run(
             *(graph.fresh(), arms[enabled], monitor),
@@ -43,7 +43,7 @@ def run_arms(
         )
         return measured
 
-    def warm_up(enabled: bool) -> Mapping[str, Any]:
+    def warm_up(enabled: bool) -> MeasuredRun:
         return run(enabled, _("Warming up with SageUp") if enabled else _("Warming up without SageUp"))
 
     def time(enabled: bool) -> None:
@@ -56,8 +56,9 @@ def run_arms(
     sampling = sum(first["steps"])
     runs = runs or (5 if sampling < _QUICK_JOB_SECONDS else 3 if sampling < _SLOW_JOB_SECONDS else 2)
     # Taking turns cancels the drift of a card that heats up, but a compiled model would compile anew at each turn.
-    for _turn in range(runs if graph.compiles else 0):
-        time(False)
+    if graph.compiles:
+        for _turn in range(runs):
+            time(False)
     warm_up(True)
     for _turn in range(runs):
         if not graph.compiles:
@@ -76,7 +77,7 @@ def run_arms(
 
 
 def _require_served(backend: str, counts: Counts) -> None:
-    """Or ComfyUI's own attention would be timed under that backend's name."""
+    """Refuses a backend that served no call, as ComfyUI's own attention would be timed under its name."""
     if backend not in counts.by_backend:
         what = _("{backend} served none of this workflow's attention calls.").format(backend=BACKENDS[backend].label)
         advice = _("Compare with another method, or leave out --against.")

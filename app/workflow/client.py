@@ -14,6 +14,7 @@ from websockets.sync.client import ClientConnection, connect
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
+from app.workflow.comparison import MeasuredRun
 from app.workflow.files import Graph, as_graph
 from app.workflow.refusals import failure, refusal
 
@@ -59,7 +60,7 @@ class Comfy:
         return not any(self.request("/queue").values())
 
     def last_graph(self) -> Graph | None:
-        """Of the newest job that made something, apart from our own."""
+        """The graph of the newest job that made something, apart from our own."""
         for job in reversed((self.request("/history?max_items=20") or {}).values()):
             worked = job.get("outputs") and (job.get("status") or {}).get("status_str") == "success"
             if worked and "sageup" not in job["prompt"][3]:
@@ -74,7 +75,7 @@ class Comfy:
         *,
         time_limit: float,
         on_step: Callable[[int, int], None] = lambda done, total: None,
-    ) -> tuple[str, Mapping[str, Any]]:
+    ) -> tuple[str, MeasuredRun]:
         """The job's id and what the node measured. However it ends, the job leaves the queue and the history."""
         client = uuid.uuid4().hex
         address = f"{self.address.replace('http', 'ws', 1)}/ws?clientId={client}"

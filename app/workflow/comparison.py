@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 from app.core.i18n import _
 from app.core.json_data import from_json_data
 from app.core.units import format_bytes
+from app.kernels_bundle.sageup_kernels.table import RunCounts
 from app.verify.backends import BACKENDS
 from app.workflow.counts import Counts
 
@@ -16,6 +17,20 @@ _SMALLEST_REAL_CHANGE = 0.03
 _STANDARD_ERRORS = 3
 _OFFLOADED, _FULL = 0.05, 0.97
 _LOOKS_DIFFERENT = 0.8
+
+
+class MeasuredRun(TypedDict):
+    """What the node reports about one timed job."""
+
+    seconds: float
+    steps: list[float]
+    """The seconds that each step took."""
+    gpu_clock: bool
+    peak_vram: int | None
+    total_vram: int | None
+    offloaded: float
+    """The share of the model that was kept off the card."""
+    counts: RunCounts
 
 
 @dataclass(frozen=True)
@@ -36,10 +51,9 @@ class Arm:
     counts: Counts
 
     @classmethod
-    def of(cls, measured: Sequence[Mapping[str, Any]]) -> "Arm":
+    def of(cls, measured: Sequence[MeasuredRun]) -> "Arm":
         steps = [statistics.fmean(run["steps"]) for run in measured if run["steps"]]
         seconds = [run["seconds"] for run in measured]
-        on_card = [run for run in measured if run["peak_vram"] is not None]
         return cls(
             statistics.median(steps) if steps else None,
             (min(steps), max(steps)) if steps else None,
@@ -47,8 +61,8 @@ class Arm:
             statistics.median(seconds),
             (min(seconds), max(seconds)),
             len(measured),
-            max((run["peak_vram"] for run in on_card), default=None),
-            any(run["offloaded"] > _OFFLOADED or run["peak_vram"] > _FULL * run["total_vram"] for run in on_card),
+            max((run["peak_vram"] for run in measured if run["peak_vram"] is not None), default=None),
+            any(map(_spills, measured)),
             measured[-1]["gpu_clock"],
             from_json_data(Counts, measured[-1]["counts"]),
         )
@@ -88,7 +102,7 @@ class Comparison:
 
     @property
     def similarity(self) -> float | None:
-        """Of the least similar result; 1 is identical."""
+        """The similarity of the least similar result, where 1 is identical."""
         return min((pair.similarity for pair in self.pairs), default=None)
 
     @property
@@ -171,6 +185,13 @@ def describe_similarity(similarity: float) -> str:
     if similarity == 1:
         return _("The two results are identical.")
     return _("Similarity: {score} (1 is identical).").format(score=f"{min(similarity, 0.999):.3f}")
+
+
+def _spills(run: MeasuredRun) -> bool:
+    """Whether the model did not fit the card."""
+    if run["peak_vram"] is None or run["total_vram"] is None:
+        return False
+    return run["offloaded"] > _OFFLOADED or run["peak_vram"] > _FULL * run["total_vram"]
 
 
 def _standard_error(runs: list[list[float]]) -> float:

@@ -63,7 +63,7 @@ def _webp(file: BinaryIO) -> _Texts:
 
 
 def _exif(tiff: bytes) -> _Texts:
-    """ComfyUI puts `key:text` into tags that were meant for the camera's name."""
+    """Reads the `key:text` that ComfyUI puts into tags which were meant for the camera's name."""
     order = "<" if tiff[:2] == b"II" else ">"
     (first,) = struct.unpack_from(f"{order}I", tiff, 4)
     (count,) = struct.unpack_from(f"{order}H", tiff, first)
@@ -104,5 +104,6 @@ def _mp4(file: BinaryIO) -> _Texts:
                 names[struct.pack(">I", number)] = _read(file, stop - name).decode("latin-1")
         for first, last in _inside(file, start, end, b"ilst"):
             for key, item, stop in _boxes(file, first, last):
-                for data, data_end in _inside(file, item, stop, b"data") if key in names else ():
-                    yield names[key], _read(file, data_end - data)[8:]
+                if key in names:
+                    for data, data_end in _inside(file, item, stop, b"data"):
+                        yield names[key], _read(file, data_end - data)[8:]

@@ -95,8 +95,9 @@ def _unwrapped(document: object, depth: int) -> Iterator[dict[str, Any]]:
         document = _parse(document)
     if isinstance(document, dict):
         yield document
-        for key in ("prompt", "workflow", "comment") if depth else ():
-            yield from _unwrapped(document.get(key), depth - 1)
+        if depth:
+            for key in ("prompt", "workflow", "comment"):
+                yield from _unwrapped(document.get(key), depth - 1)
 
 
 def _parse_file(content: bytes, name: str) -> object:
@@ -112,7 +113,7 @@ def _parse_file(content: bytes, name: str) -> object:
 
 
 def _loads(text: bytes | str) -> object:
-    """Given bytes, Python's reader detects UTF-16 and a byte order mark. NaN would upset the web page."""
+    """Parses JSON leniently, with null for NaN, which would upset the web page."""
     return json.loads(text, strict=False, parse_constant=lambda _name: None)
 
 

@@ -124,7 +124,7 @@ class _View:
             yield from (self._source(link) for link in self.links(key) if self.type_of(link) in (*_RESULTS, "*"))
 
     def inputs(self, key: str) -> dict[str, Any]:
-        """Some seed nodes take -1 for "another one each time"."""
+        """A node's inputs with a fixed seed, since some seed nodes take -1 for "another one each time"."""
         inputs = {}
         for name, value in self.graph[key]["inputs"].items():
             link = self._as_link(value)

@@ -16,7 +16,7 @@ from app.jobs.compare import Wanted, compare
 from app.jobs.doctor import diagnose_folder
 from app.jobs.inspect import status
 from app.jobs.install import check, install, propose
-from app.jobs.overview import load_overview
+from app.jobs.overview import folder_to_open, load_overview
 from app.jobs.start import start_comfyui
 from app.jobs.undo import undo
 from app.resolver import Wishes
@@ -148,4 +148,4 @@ def test_two_comfyuis_on_one_venv_each_get_the_node(tmp_path):
         second = code_folder(tmp_path / "ai" / name)
         install_ours(second)
         assert (second / "custom_nodes/sageup_node/VERSION").is_file()
-        assert load_overview(load_overview(second).folder).layout.comfy_dir == second
+        assert load_overview(folder_to_open(second / "custom_nodes")).layout.comfy_dir == second

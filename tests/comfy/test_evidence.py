@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +18,8 @@ from app.comfy.layout import find_comfyui
 from app.comfy.running import TRIAL_VARIABLE
 from app.core.machine import Gpu
 from app.kernels_bundle.packing import source_files
+from app.workflow.client import Comfy
+from tests.support.comfyui import Install
 from tests.support.installs import cloned_install, code_folder
 from tests.support.shapes import portable_shape, touch, windows_venv
 
@@ -164,3 +167,25 @@ def test_pinokios_flags_come_from_its_script(tmp_path):
     script = """message: "{{gpu === 'amd' ? 'python main.py --directml' : 'python main.py --fast'}}" """
     touch(tmp_path, "api/comfy.git/start.js", text=script)
     assert list(find_comfyui(tmp_path / "api/comfy.git").launch.flags) == ["--fast", "--cpu"]
+
+
+def test_a_real_comfyui_is_recorded_and_loads_the_node_from_its_base_directory(comfy_rig, tmp_path):
+    real = Install(comfy_rig, tmp_path)
+    touch(real.root, "data/custom_nodes/.keep")
+    flags = ["--cpu", "--base-directory", "data", "--database-url", "sqlite:///:memory:"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags += ["--port", str(free.getsockname()[1])]
+    touch(real.root, "mine.sh", text=f'FLAGS="{" ".join(flags)}"\nvenv/bin/python -B main.py $FLAGS\n')
+    real.add_node()
+    started = control.start(find_comfyui(real.root), console=tmp_path / "console.log")
+    try:
+        while (activity := control.watch(real.layout, started)).phase is not Phase.RUNNING:
+            assert activity.phase is Phase.STARTING, started.console_text()
+            time.sleep(0.2)
+        assert Comfy(int(flags[-1])).has_node()
+    finally:
+        assert control.stop(find_comfyui(real.root))
+    (real.root / "mine.sh").unlink()
+    comfyui = find_comfyui(real.root)
+    assert (comfyui.launch.evidence, as_words(comfyui.launch.flags)) == (Evidence.LAST_START, flags)
+    assert comfyui.custom_nodes == real.root / "data/custom_nodes"

@@ -54,6 +54,8 @@ def causes(root):
             "a.ps1",
             '$a = "--cpu"\nif (-not (Test-Path ComfyUI)) { exit }\nelse { $a = "--lowvram" }\npy main.py $a --port 1',
         ),
+        ("a.ps1", 'param([int]$Port = 1, [switch]$Cpu)\n$a = "--low"\n$a += "vram"\niex "py main.py $a --port $Port"'),
+        ("a.ps1", 'function Go { python main.py $args }\n$a = "--lowvram --port 1"\nGo $a.Split(" ")'),
         ("a.ps1", "Start-Process -Wait python -ArgumentList 'main.py', '--lowvram --port 1' -NoNewWindow"),
         (
             "a.ps1",

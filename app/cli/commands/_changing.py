@@ -16,7 +16,7 @@ wait_option = click.option("--wait", is_flag=True, help="If ComfyUI is running, 
 
 
 def offering_to_wait(terminal: Terminal, job: Callable[[bool], _T], *, wait: bool, yes: bool) -> _T:
-    """`job` takes whether to wait for a running ComfyUI."""
+    """Runs `job`, and offers to wait if ComfyUI is in its way. `job` takes whether to wait."""
     try:
         return job(wait)
     except InUse as error:

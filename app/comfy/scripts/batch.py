@@ -129,7 +129,7 @@ class _Batch:
         return Traced.foreign("".join(text for key, text in pieces.items() if key in modifiers or modifiers == "f"))
 
     def _variable(self, reference: Traced) -> Traced:
-        """`NAME`, `NAME:~start,length` or `NAME:old=new`."""
+        """The value of `NAME`, `NAME:~start,length` or `NAME:old=new`."""
         name, _colon, change = reference.text.partition(":")
         value = self._run.environment.get(name.upper(), Traced())
         if not value and name.upper() == "CD":
@@ -302,7 +302,7 @@ class _Batch:
 
 
 def _is_label(present: str, wanted: str) -> bool | None:
-    """None where the wanted label depends on the user's answer, and this one could be it."""
+    """Whether a label is the wanted one. None where that depends on the user's answer."""
     before, unknown, _after = wanted.partition(UNKNOWN.text)
     if unknown and present.lower().startswith(before):
         return None

@@ -68,6 +68,7 @@ class _PowerShell:
         own = {"psscriptroot": path.parent, "pscommandpath": path, "myinvocation": path, "true": True, "false": False}
         self._variables = {name: [Traced.foreign(str(value))] for name, value in own.items()}
         self._variables["args"] = list(arguments)
+        self._arrays: set[str] = set()
         self._functions: dict[str, _Group] = {}
 
     def execute(self, statements: Sequence[_Statement]) -> _Value:
@@ -86,7 +87,9 @@ class _PowerShell:
         elif words[0] in ("exit", "throw"):
             raise _Exit
         elif words[0].startswith("$") and words[1:2] in (["="], ["+="]):
-            self._assign(words[0], self._statement(items[2:]) if items[2:] else [], append=words[1] == "+=")
+            self._assign(words[0], items[2:], append=words[1] == "+=")
+        elif words[0] == "param" and isinstance(items[-1], _Group):
+            self._take_defaults([item for statement in items[-1].statements for item in statement])
         elif words[0][:1] in ("", "$", "'", '"') or words[0].isdigit():
             return self._expression(items)
         elif not blocks:
@@ -115,11 +118,25 @@ class _PowerShell:
         value = Traced.join(self._statement(items))
         return value.text not in ("", "False", "0") if value.is_known else None
 
-    def _assign(self, reference: str, value: _Value, *, append: bool) -> None:
-        name, before = _name_in(reference), self._variable(reference) if append else []
-        # An array of one item cannot be told from a string here, but a string is extended with a space in front.
-        extends_string = name.startswith("env:") or (len(before) == len(value) == 1 and value[0].text[:1] in (" ", ""))
-        value = [Traced.join([*before, *value])] if extends_string else [*before, *value]
+    def _take_defaults(self, declarations: _Statement) -> None:
+        """A double-click passes no parameters, so each has its default."""
+        for number, item in enumerate(declarations):
+            if name := re.search(r"\$\w+$", _text(item)):
+                following = declarations[number + 1 : number + 3]
+                if number == 0 or _text(declarations[number - 1]) != "=":
+                    self._assign(
+                        name[0], following[1:] if list(map(_text, following[:1])) == ["="] else [], append=False
+                    )
+
+    def _assign(self, reference: str, expression: _Statement, *, append: bool) -> None:
+        name, value = _name_in(reference), self._statement(expression) if expression else []
+        if append:
+            value = [*self._variable(reference), *value]
+            value = value if name in self._arrays else [Traced.join(value)]
+        elif len(value) != 1 or isinstance(expression[0], _Group):
+            self._arrays.add(name)
+        else:
+            self._arrays.discard(name)
         joined = bounded(Traced.join(value, " "))
         if not name.startswith("env:"):
             self._variables[name] = value
@@ -179,12 +196,14 @@ class _PowerShell:
         if items and _text(items[0]) == "start-process":
             self._start_process(items[1:])
             return []
-        words = [word for item in items if _text(item) not in ("&", ".", ",") for word in self._value(item)]
+        words = self._arguments(items)
         name = words[0].text.lower() if words else ""
         operands = [word for word in words[1:] if not word.text.startswith("-")]
         if name in self._functions:
+            return self._call(self._functions[name], words[1:])
+        if name in ("invoke-expression", "iex"):
             with self._run.nested():
-                return self.execute(self._functions[name].statements)
+                return self.execute(_parse(Cursor(Traced.join(operands, " ")), closing=None))
         if name.endswith(".ps1"):  # another script shares our environment
             self._run.include(words[0], words[1:])
         elif name in ("set-location", "cd", "push-location", "pushd") and operands:
@@ -194,6 +213,24 @@ class _PowerShell:
         else:
             self._run.run_program(words)
         return [UNKNOWN]
+
+    def _arguments(self, items: _Statement) -> _Value:
+        words: _Value = []
+        for before, item in zip([Traced(), *items], items, strict=False):
+            if split := re.fullmatch(r"(\$\w+)\.split", _text(item)):
+                words += Traced.join(self._variable(split[1]), " ").find_all(r"\S+")
+            elif _text(before) == "," and words:  # a program gets 0,1 as one argument
+                words[-1] = Traced.join([words[-1], *self._value(item)], ",")
+            elif _text(item) not in ("&", ".", ",") and not _text(before).endswith(".split"):
+                words += self._value(item)
+        return words
+
+    def _call(self, function: _Group, arguments: _Value) -> _Value:
+        before, self._variables["args"] = self._variables["args"], arguments
+        with self._run.nested():
+            output = self.execute(function.statements)
+        self._variables["args"] = before
+        return output
 
     def _path_command(self, name: str, operands: list[Traced]) -> Traced:
         if name == "join-path":

@@ -117,10 +117,10 @@ class _Parser:
         self._here_documents: list[str] = []
 
     def script(self) -> Chain:
-        parts = [self._chain()]
+        links = self._chain().links
         while self._cursor.take(_CLOSERS):  # one that closes nothing
-            parts.append(self._chain())
-        return Chain(tuple((";", part) for part in parts))
+            links += self._chain().links
+        return Chain(links)
 
     def _take(self, pattern: str) -> Traced:
         self._cursor.take(_SPACE)

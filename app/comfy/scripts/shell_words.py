@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from app.comfy.scripts.dry_run import DryRun, bounded, local_path
-from app.comfy.scripts.shell_syntax import Chain, Command, parse_shell, take_brackets, take_words
+from app.comfy.scripts.shell_syntax import Command, parse_shell, take_brackets, take_words
 from app.comfy.scripts.traced import UNKNOWN, Cursor, Traced
 
 _ONLY_KNOWN_WHEN_RUN = frozenset({"?", "$", "!", "RANDOM", "OSTYPE", "EUID", "UID"})
@@ -66,7 +66,7 @@ class Variables:
         return [field for word in words for field in self._fields(word)]
 
     def expand_whole(self, word: Traced) -> Traced:
-        """For places where the shell does not split at spaces, such as the value of an assignment."""
+        """Expands a word without splitting it at spaces, as the shell does in an assignment."""
         return bounded(Traced.join(Traced.foreign(" ") if part is None else part for part in self._parts(word, False)))
 
     def _fields(self, word: Traced) -> Iterator[Traced]:
@@ -125,12 +125,11 @@ class Variables:
         return other
 
     def _output_of(self, commands: Traced) -> Traced:
-        """Knows the usual ways of finding a script's own folder, and `echo`."""
+        """What the commands would print. Only `echo` and the usual ways of finding a script's folder are known."""
         output = UNKNOWN
         with self._run.child_process():
-            for _joint, line in parse_shell(commands).links:
-                for _joint, command in line.links if isinstance(line, Chain) else ():
-                    output = self._print(self.expand(command.words)) if isinstance(command, Command) else UNKNOWN
+            for _joint, command in parse_shell(commands).links:
+                output = self._print(self.expand(command.words)) if isinstance(command, Command) else UNKNOWN
         return output
 
     def _print(self, words: list[Traced]) -> Traced:

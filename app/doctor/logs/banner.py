@@ -63,7 +63,7 @@ class Banner:
 
 
 def read_banner(log: Log, earlier: Log, rules: Rules, card: Gpu | None = None) -> Banner:
-    """`card` stands in if the log names none."""
+    """Reads the versions and the card that a log names. `card` stands in if it names none."""
     packages: dict[str, str] = {}
     places: dict[str, tuple[Log, int]] = {}
     for source in (earlier, log):

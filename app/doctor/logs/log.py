@@ -78,7 +78,7 @@ class Log:
         return "\n".join(self.plain[max(0, position - _NEAR) : position + _NEAR + 1])
 
     def job_of(self, position: int) -> int:
-        """0 before the first job. An error report's heading speaks of the last."""
+        """The number of the job that a line belongs to, or 0. An error report's heading belongs to the last job."""
         return len(self._jobs) if position < self._report_end else bisect_right(self._jobs, position)
 
     def trace(self, position: int) -> list[int]:

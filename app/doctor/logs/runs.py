@@ -57,7 +57,7 @@ class Run:
 
 
 def last_run(blocks: Iterable[list[Line]], phrases: Collection[str]) -> Run:
-    """Of a long run it keeps both ends, and the surroundings of `phrases`."""
+    """Picks out the last run. Of a long one it keeps both ends, and the surroundings of `phrases`."""
     splitter = _Splitter()
     added = 0
     for block in blocks:
@@ -121,7 +121,8 @@ class _Splitter:
 
     def _start_afresh(self, *, with_preamble: bool) -> None:
         start = len(self.lines)
-        for position in range(start - 1, max(-1, start - 40), -1) if with_preamble else ():
+        reach = 40 if with_preamble else 0
+        for position in range(start - 1, max(-1, start - reach), -1):
             text = plain(self.lines[position][1])
             if _PREAMBLE.search(text) and "file '" not in text:
                 start = position

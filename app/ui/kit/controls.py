@@ -17,7 +17,7 @@ _MAY_BREAK = "\N{ZERO WIDTH SPACE}"
 
 
 def text(words: str, role: Role = "body", *, wrap: bool = True, centred: bool = False) -> QLabel:
-    """Never read as markup: paths and other programs' messages end up here."""
+    """Makes a label whose text is never read as markup, as paths and other programs' messages end up here."""
     label = QLabel()
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setProperty("role", role)

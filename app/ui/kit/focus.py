@@ -11,7 +11,7 @@ from app.ui.kit.theme import colors
 
 
 def move_focus_ring(old: QWidget | None, new: QWidget | None) -> None:
-    """As in Windows, the ring appears once the keyboard has been used to move about."""
+    """Moves the ring to the focused control. As in Windows, it shows once the keyboard has been used."""
     if old is not None and (ring := old.findChild(FocusRing)):
         ring.setParent(None)
     keyboard = Qt.WidgetAttribute.WA_KeyboardFocusChange
@@ -35,7 +35,7 @@ class FocusRing(QWidget):
 
 
 def controls_in(widget: QWidget) -> Iterator[QWidget]:
-    """In reading order."""
+    """The controls that can take the focus, in reading order."""
     if widget.focusPolicy() & Qt.FocusPolicy.TabFocus:
         yield widget
     elif layout := widget.layout():

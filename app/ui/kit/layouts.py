@@ -17,7 +17,7 @@ def column(*parts: MaybeWidget, gap: int = 8) -> QWidget:
 def row(
     *parts: MaybeWidget, grow: int | None = None, gap: int = 12, top: bool = False, stretch_height: bool = False
 ) -> QWidget:
-    """`grow` is the position of the part that takes the spare width."""
+    """Puts the parts side by side. `grow` is the position of the one that takes the spare width."""
     box = QWidget()
     layout = QHBoxLayout(box)
     fill(layout, parts, gap)

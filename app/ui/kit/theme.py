@@ -63,7 +63,7 @@ def colors() -> Colors:
 
 
 def apply_theme(application: QApplication, choice: str) -> None:
-    """`choice` is light, dark or system."""
+    """Styles the whole application. `choice` is light, dark or system."""
     global _colors
     hints = application.styleHints()
     schemes = {"light": Qt.ColorScheme.Light, "dark": Qt.ColorScheme.Dark}
