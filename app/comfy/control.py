@@ -58,8 +58,11 @@ class Started:
 def start(comfyui: ComfyUI, console: Path | None = None) -> Started:
     """Starts it in a console window of its own, or else with its output going to the file `console`. Raises OSError."""
     launch = comfyui.launch
-    if launch.script and (command := _script_command(launch.script, windows=sys.platform == "win32")):
-        folder, environment, words = launch.script.parent, {}, as_words(launch.flags)
+    script = next(
+        (each.path for each in comfyui.launchers if each.path == launch.script and each.picks_its_python), None
+    )
+    if script and (command := _script_command(script, windows=sys.platform == "win32")):
+        folder, environment, words = script.parent, {}, as_words(launch.flags)
     else:
         command = _python_command(comfyui, launch)
         folder, environment, words = launch.folder, dict(launch.environment), list(map(str, command))

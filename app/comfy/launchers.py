@@ -27,6 +27,7 @@ USUAL_NAMES = ("run_nvidia_gpu.bat", "Start ComfyUI.bat", "run_amd_gpu.bat", "ru
 
 _CALLS_MAIN = re.compile(r"""(?im)^(?![ \t]*(?:@?rem\s|::|#|@?echo\s|if\s)).{0,500}(?:python|[%$!]).{0,500}main\.py""")
 _MAINTENANCE = re.compile(r"(?i)updat|upgrad|install|setup")
+_ENVIRONMENT_TOOLS = re.compile(r"activate|\b(conda|mamba|micromamba|uv|poetry|pipenv|pixi) ")
 _MOST_SCRIPTS = 100
 
 
@@ -59,6 +60,13 @@ class Launcher:
     def is_for_maintenance(self) -> bool:
         """Whether it is there to update or test the install, and starts ComfyUI only in passing."""
         return _MAINTENANCE.search(self.path.stem) is not None or "--quick-test-for-ci" in self.flags
+
+    @property
+    def picks_its_python(self) -> bool:
+        """Whether it chooses a Python itself. One with a bare `python` counts on its owner having activated a venv."""
+        if self.path.name in USUAL_NAMES or _ENVIRONMENT_TOOLS.search(self.text):
+            return True
+        return all(start.python or "PATH" in start.environment for start in self.starts)
 
     @property
     def doubt(self) -> str | None:

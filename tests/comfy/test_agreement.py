@@ -137,7 +137,8 @@ def test_the_node_goes_where_base_directory_makes_comfyui_look(tmp_path):
     undo(root, Monitor())
     assert snapshot(root) == before
     touch(root, "run_nvidia_gpu.bat", text="python ComfyUI\\main.py --base-directory gone")
-    assert "--base-directory" in diagnose_folder(root, Monitor()).notes[0]
+    (note,) = diagnose_folder(root, Monitor()).notes
+    assert "--base-directory" in note and note in propose(root).plan.notes
 
 
 def test_two_comfyuis_on_one_venv_each_get_the_node(tmp_path):

@@ -20,7 +20,7 @@ from app.core.machine import Gpu
 from app.kernels_bundle.packing import source_files
 from app.workflow.client import Comfy
 from tests.support.comfyui import Install
-from tests.support.installs import cloned_install, code_folder
+from tests.support.installs import cloned_install, code_folder, take_seen
 from tests.support.shapes import portable_shape, touch, windows_venv
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the launchers here are shell scripts")
@@ -123,6 +123,14 @@ def test_it_is_started_watched_and_stopped_with_its_restarting_launcher(layout, 
     finally:
         if started.process.poll() is None:
             os.killpg(started.process.pid, signal.SIGKILL)
+
+
+def test_a_launcher_that_counts_on_an_activated_venv_is_started_in_ours(layout):
+    touch(code_folder(layout.root), "a.sh", text="export MINE=1\npython main.py --fast\n")
+    started = control.start(find_comfyui(layout.root))
+    assert (started.process.args[0], started.process.wait(30)) == (layout.python, 0)
+    seen = take_seen(layout)
+    assert (seen["arguments"], seen["environment"]["MINE"]) == (["--auto-launch", "--fast"], "1")
 
 
 @pytest.mark.parametrize("name", ["Start ComfyUI.bat", "go&run(2).bat", "my & own (2).cmd"])
