@@ -120,7 +120,7 @@ def portable(wine_rig, tmp_path, monkeypatch):
     add_to_cache(headers, packed.getvalue(), Monitor())
     made.offer(made.triton)
     rules = replace(made.index.rules, headers=dict.fromkeys(made.index.rules.headers, headers))
-    monkeypatch.setattr("app.jobs.repair.known_index", lambda: replace(made.index, rules=rules))
+    monkeypatch.setattr("app.jobs.repair.current_index", lambda: replace(made.index, rules=rules))
     for name in ("CC", "CUDA_PATH", "CUDA_HOME"):
         monkeypatch.delenv(name, raising=False)
     yield made
