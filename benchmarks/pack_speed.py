@@ -187,6 +187,13 @@ def warm_up(eager, compiled, graphs, pack_graphs, seconds):
     ]
 
 
+def race_packs(comfy, plain_graph, pack_graphs):
+    comfy.request("/benchmark/time-attention", {})
+    for title, arm in ("all backends", ON), ("mma.sync only", MMA_ONLY):
+        arms = {"plain": (comfy, arm)} | {name: (comfy, arm, graph) for name, graph in pack_graphs.items()}
+        race(f"attention in a Wan step, {title}", plain_graph, arms, attention_ms, 2 if arm is ON else 1)
+
+
 def measure(options, eager, compiled):
     graphs = {(family, "eager"): workflow(family, options.tiny) for family in HEADS}
     compiling = {"patch": "TorchCompileModel", "backend": "inductor"}
@@ -196,13 +203,15 @@ def measure(options, eager, compiled):
         "KJ's memory-efficient patch": workflow("wan", options.tiny, "WanVideoMemoryEfficientSageAttentionPatch"),
         "the wrapper": wrapper_workflow(options.tiny),
     }
+    if options.only_compiled:
+        pack_graphs = {}
     profile = options.folder / ".sageup/profile.json"
     profile.unlink(missing_ok=True)
     ready = warm_up(eager, compiled, graphs, pack_graphs, options.seconds / 2)
     say(f"warm; compiled: {ready}")
 
     def race_all(on_arms):
-        pairs = [(family, "eager", eager, eager) for family in HEADS]
+        pairs = [] if options.only_compiled else [(family, "eager", eager, eager) for family in HEADS]
         pairs += [(family, "compiled", compiled[family, False], compiled[family, True]) for family in ready]
         for family, mode, off, on in pairs:
             arms = {"off": (off, OFF)} | {name: (on, arm) for name, arm in on_arms.items()}
@@ -214,10 +223,9 @@ def measure(options, eager, compiled):
     for graph in (*(graphs[family, "eager"] for family in HEADS), *pack_graphs.values()):
         with survived("a first routed run"):
             eager.run(graph, ON)
-    eager.request("/benchmark/time-attention", {})
-    for title, arm in ("all backends", ON), ("mma.sync only", MMA_ONLY):
-        arms = {"plain": (eager, arm)} | {name: (eager, arm, graph) for name, graph in pack_graphs.items()}
-        race(f"attention in a Wan step, {title}", graphs["wan", "eager"], arms, attention_ms, 2 if arm is ON else 1)
+    eager.run(graphs["flux", "eager"], OFF)  # a run begins only when the measuring has ended
+    if pack_graphs:
+        race_packs(eager, graphs["wan", "eager"], pack_graphs)
     race_all({"on": ON, "on, mma.sync only": MMA_ONLY})
 
 
@@ -226,6 +234,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tiny", action="store_true", help="small models, to try the set-up on a CPU")
     parser.add_argument("--compiled", nargs="*", choices=HEADS, default=list(HEADS))
+    parser.add_argument("--only-compiled", action="store_true")
     parser.add_argument("--seconds", type=float, default=200, help="half of this is allowed for compiling")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)

@@ -6,6 +6,7 @@ import sys
 import nodes
 import torch
 from aiohttp import web
+from comfy.ldm.modules import attention
 from comfy.ldm.wan import model as wan
 from server import PromptServer
 
@@ -15,6 +16,10 @@ NODE_CLASS_MAPPINGS = {}
 ON_GPU = torch.cuda.is_available()
 routes = PromptServer.instance.routes
 events = []
+
+# torch.compile fails inside this function of ComfyUI 0.33, so without this a compiled H3 would have no baseline.
+kitchen = attention.attention_comfy_kitchen_int8
+kitchen.container_function = torch.compiler.disable(kitchen.container_function)
 
 
 def shorten_the_wrappers_model(request):

@@ -6,21 +6,22 @@ from pathlib import Path
 
 import comfy.model_management
 import comfy.nested_tensor
-import comfy.ops
 import comfy.sd
 import folder_paths
 import safetensors.torch
 import torch
 
 BLOCKS = 2
-EMPTY = {"device": "meta", "dtype": torch.bfloat16, "operations": comfy.ops.disable_weight_init}
+# Under dynamic VRAM, ComfyUI's own layers have no weights until a file is loaded.
+EMPTY = {"device": "meta", "dtype": torch.bfloat16, "operations": torch.nn}
 
 
 def wan(heads):
     from comfy.ldm.wan.model import WanModel
 
     width = heads * 128
-    return WanModel(dim=width, ffn_dim=width * 27 // 10, num_heads=heads, num_layers=BLOCKS, **EMPTY), {}
+    in_fp16 = EMPTY | {"dtype": torch.float16}  # as it runs; ComfyUI does not cast the weights of a compiled model
+    return WanModel(dim=width, ffn_dim=width * 27 // 10, num_heads=heads, num_layers=BLOCKS, **in_fp16), {}
 
 
 def flux(heads):
@@ -60,7 +61,7 @@ def random_weights(network):
             value = torch.randn(slot.shape, generator=generator, device=device) / slot[0].numel() ** 0.5
         else:
             value = torch.zeros(slot.shape) if name.endswith("bias") else torch.ones(slot.shape)
-        yield name, value.bfloat16().cpu()
+        yield name, value.to(slot.dtype).cpu()
 
 
 class RandomModel:
