@@ -94,6 +94,21 @@ def test_the_memory_efficient_path_puts_a_large_result_in_the_place_of_the_keys(
     assert (tensors, out.data_ptr()) == ([], inputs.k.data_ptr())
 
 
+@pytest.mark.parametrize(("head_dim", "counted"), [(16, ("sageup-mma", "")), (24, ("attention_of_pack", "unmeasured"))])
+def test_a_packs_own_memory_efficient_kernel_gets_what_cannot_be_routed(routed, head_dim, counted):
+    router, given = routed[0], []
+    inputs = Case("", (1, 2, 40, 40, head_dim), "float32").inputs("cpu")
+    tensors = [tensor.transpose(1, 2) for tensor in inputs[:3]]
+
+    def packs_kernel(its_list):
+        given.append(its_list is tensors)  # the very list, or it could not free the inputs
+        return reference(inputs).transpose(1, 2)
+
+    out = router.run_pass(lambda: sage_calls.attend_and_free(tensors, packs_kernel), Policy())
+    assert relative_error(out.transpose(1, 2), reference(inputs)) < 1e-5
+    assert (served(router), given) == ({counted: 1}, [True] if head_dim == 24 else [])
+
+
 def laid_end_to_end(sage, lengths, is_causal=False):
     """The error of `sageattn_varlen` on sequences with these numbers of queries and keys."""
     q_lens, k_lens = zip(*lengths, strict=True)

@@ -405,6 +405,20 @@ def test_a_backend_that_gets_a_new_kind_wrong_is_not_given_it(make, timed_in_ord
     assert call(router, mask=mask) == ("sdpa-flash", "")
 
 
+def test_a_kind_that_found_no_room_is_measured_after_a_later_run(make, timed_in_order):
+    faults = [torch.cuda.OutOfMemoryError()]
+
+    def attend(*call):
+        if faults:
+            raise faults.pop()
+        return right(*call)
+
+    router, mask = make(attend), torch.rand(256, 256)
+    for expected in [("pytorch", "query-mask"), ("pytorch", "query-mask"), ("sageattention", "")]:
+        assert call(router, mask=mask) == expected
+        router.evidence.measure_new_kinds()
+
+
 JSON = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=9) | st.dictionaries(st.just("pytorch"), inner),

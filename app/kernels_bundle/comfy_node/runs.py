@@ -76,7 +76,7 @@ class Runs:
 
     def measure_new_kinds(self) -> None:
         """Starts measuring the calls that the last workflow could not have routed for want of a timing."""
-        if self._takeover:
+        if self._takeover and "off" not in self._notes:
             self._takeover.router.evidence.measure_new_kinds()
 
     def expect_to_be_ended(self) -> None:

@@ -88,12 +88,13 @@ class NewKinds:
             try:
                 with torch.inference_mode(), on_its_card:
                     self._measure(kind, device, candidates(device))
-            except Exception as error:  # such as too little free memory; the call stays on the list
+            except (MemoryError, torch.cuda.OutOfMemoryError):
                 self._measured.pop(kind, None)
                 self._store()
-                log.info("[SageUp] Could not measure a new kind of call (%s): %r", kind, error)
-            else:
-                del self._waiting[kind.family]
+                continue  # there may be room after the next run
+            except Exception as error:
+                log.warning("[SageUp] Could not measure a new kind of call (%s): %r", kind, error)
+            del self._waiting[kind.family]
 
     def _measure(self, kind: Kind, device: torch.device, candidates: dict[str, Attend]) -> None:
         inputs = _inputs_like(kind, device)
@@ -119,10 +120,10 @@ class NewKinds:
     def _store(self) -> None:
         timings = [{"kind": kind, "ms": times} for kind, times in self._measured.items()]
         if self._path:
-            write_json(self._path, {"format": _FORMAT, "profile": self._profile_digest, "timings": timings})
+            _write_json(self._path, {"format": _FORMAT, "profile": self._profile_digest, "timings": timings})
 
 
-def write_json(path: Path, content: object) -> None:
+def _write_json(path: Path, content: object) -> None:
     """Replaces a file in one step. Does nothing where that fails, as when Undo has removed the folder."""
     draft = path.with_name(f"node-{os.getpid()}-{threading.get_ident()}.draft")
     with contextlib.suppress(OSError):
