@@ -62,6 +62,9 @@ def test_the_switch_the_quality_and_the_last_run(user):
     user.wait()
     user.choose("Quality", "exact")
     assert read_settings(layout) == NodeSettings(enabled=False, quality="exact")
+    user.find("Leave the workflow's choice alone").click()
+    user.wait()
+    assert read_settings(layout) == NodeSettings(enabled=False, quality="exact", keep_workflow_choice=True)
     run = {"format": 1, "time": time.time(), "served": ROUTED, "notes": ["own-override"]}
     (layout.state_dir / "node-last-run.json").write_text(json.dumps(run))
     user.click("Refresh")
