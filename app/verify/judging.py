@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from app.core import store
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Verdict
-from app.kernels_bundle.sageup_kernels.table import CheckRecord
+from app.kernels_bundle.sageup_kernels.table import CLEAR_WIN, CheckRecord
 from app.verify.backends import BASELINE, Backend
 from app.verify.probe import Probed
 
 PROFILE_FILE = "profile.json"
-_CLEAR_WIN = 0.97  # a smaller gain over PyTorch is within the timing's noise
 
 
 def judge(backend: Backend, probed: Probed) -> BackendResult:
@@ -53,7 +52,7 @@ def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
     for model, ms in times.items():
         if (before := ms.get(BASELINE.name)) is not None:
             fastest = min(ms, key=ms.__getitem__)
-            winner = fastest if ms[fastest] < _CLEAR_WIN * before else BASELINE.name
+            winner = fastest if ms[fastest] < CLEAR_WIN * before else BASELINE.name
             found.append(Race(model, shapes[model], before, ms[winner], winner, ms))
     return tuple(sorted(found, key=lambda race: race.before_ms))
 
