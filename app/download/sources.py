@@ -58,6 +58,12 @@ def project_page(index: str, filename: str) -> str:
 def find_link(page: str, page_url: str, filename: str) -> Link | None:
     """Finds one file on a package index's page."""
     for file in listed_files(page, page_url):
-        if file.filename.lower() == filename.lower():
+        if _words_of(file.filename) == _words_of(filename):
             return Link(file.url, file.sha256)
     return None
+
+
+def _words_of(filename: str) -> list[str]:
+    """A wheel's name and its metadata may differ in case, in dots for underscores, and in the order of its tags."""
+    name, *rest = filename.lower().removesuffix(".whl").split("-")
+    return [canonicalize_name(name), *rest[:-3], *(".".join(sorted(tags.split("."))) for tags in rest[-3:])]

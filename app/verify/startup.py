@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from app.comfy.comfyui import ComfyUI
@@ -33,6 +33,8 @@ _NODE_FAILED = re.compile(rf"IMPORT FAILED.*{NODE_FOLDER}")
 class Startup:
     check: Check
     blamed: frozenset[Part] = frozenset()
+    output: str = field(default="", compare=False)
+    """What a start that ended in an error printed."""
 
 
 def check_startup(layout: Layout, monitor: Monitor, *, on_gpu: bool) -> Startup | None:
@@ -43,7 +45,8 @@ def check_startup(layout: Layout, monitor: Monitor, *, on_gpu: bool) -> Startup 
     owners = {name: values for name, values in comfyui.launch.flags.items() if name != "--cpu"}
     startup = _try_start(comfyui, owners, monitor, on_gpu=on_gpu)
     if startup.blamed == _FOUNDATION and owners and _try_start(comfyui, {}, monitor, on_gpu=on_gpu).check.passed:
-        return Startup(startup.check)  # the fault is in the owner's flags, so nothing of ours is taken out for it
+        # The fault is in the owner's flags, so nothing of ours is taken out for it.
+        return Startup(startup.check, output=startup.output)
     return startup
 
 
@@ -73,7 +76,8 @@ def _try_start(comfyui: ComfyUI, owners: Flags, monitor: Monitor, *, on_gpu: boo
     if finished.exit_code is None:
         return Startup(Check("comfyui", False, detail=_("It did not finish within the time limit.")))
     if finished.exit_code != 0:
-        return Startup(Check("comfyui", False, detail=last_error(finished.output)), blame(finished.output))
+        failed = Check("comfyui", False, detail=last_error(finished.output))
+        return Startup(failed, blame(finished.output), finished.output)
     if _NODE_FAILED.search(finished.output):
         return Startup(Check("comfyui", False, detail=_("SageUp's node did not load.")), frozenset({Part.NODE}))
     return Startup(Check("comfyui", True))

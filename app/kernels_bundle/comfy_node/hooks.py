@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import comfy.model_base
@@ -10,7 +11,8 @@ import comfy.samplers
 import comfy.utils
 import execution  # type: ignore[import-not-found, unused-ignore]
 
-from . import trials
+from . import state, trials
+from .last_job import JobRecorder
 from .runs import Runs, log
 
 _OPTIONS_AT = 5  # among the arguments of apply_model
@@ -24,6 +26,8 @@ def install(runs: Runs) -> None:
         _around_samplers(runs)
     with _harmless("time steps"):
         _around_steps()
+    with _harmless("note the versions"):
+        _after_workflows()
 
 
 @contextlib.contextmanager
@@ -55,6 +59,21 @@ def _around_workflows(runs: Runs) -> None:
                 if trial:
                     trial.finish(counts)
                 runs.measure_new_kinds()
+
+    execution.PromptExecutor.execute = execute
+
+
+def _after_workflows() -> None:
+    """Tells the doctor's record how each workflow ended."""
+    stock = execution.PromptExecutor.execute
+    recorder = JobRecorder(state.folder(), Path(execution.__file__).absolute().parent, Path(__file__).parents[1])
+
+    @functools.wraps(stock)
+    def execute(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = stock(self, *args, **kwargs)
+        with _harmless("note the versions"):
+            recorder.note(self.status_messages)
+        return result
 
     execution.PromptExecutor.execute = execute
 
