@@ -21,6 +21,7 @@ MOVED: dict[str, str] = {
     # Keep the rows in alphabetical order, so that two changes seldom meet.
     "app.changes.installed": "app.changes.ownership",
     "app.changes.installed:Installed": "app.changes.ownership:FileOwners",
+    "app.changes.journal:new_kept_folder": "app.changes.kept:new_kept_folder",
     "app.changes.launchers": "app.comfy.stale_launchers",
     "app.changes.pe": "app.core.pe",
     "app.changes.points": "app.changes.restore_points",

@@ -61,7 +61,22 @@ def move(source: Path, target: Path) -> None:
     """Renames a file or folder, and never overwrites."""
     if exists(target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
-    patiently(lambda: source.rename(target))
+    patiently(lambda: _rename(source, target))
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows never renames over a file. Linux has to be told, or it would lose one that has only just been written."""
+    if sys.platform == "linux" and not is_real_folder(source):
+        import ctypes
+
+        here, no_replace = -100, 1
+        if rename := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None):
+            sys.audit("os.rename", source, target, -1, -1)
+            if rename(here, bytes(source), here, bytes(target), no_replace) == 0:
+                return
+            if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):  # some file systems cannot do it
+                raise OSError(code, os.strerror(code), str(source), None, str(target))
+    source.rename(target)
 
 
 def write_atomically(path: Path, content: bytes, draft: Path) -> None:

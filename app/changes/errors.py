@@ -53,6 +53,35 @@ class DamagedState(SageUpError):
         )
 
 
+class ChangedMeanwhile(SageUpError):
+    def __init__(self) -> None:
+        super().__init__(
+            _("Another program changed this ComfyUI while SageUp was working on it."),
+            _("Let it finish and try again."),
+        )
+
+
+class FolderGone(SageUpError):
+    def __init__(self, folder: object, *, unfinished: bool = False) -> None:
+        super().__init__(
+            _("The folder {folder}, which this change was made in, has been renamed or removed.").format(
+                folder=str(folder).removeprefix("\\\\?\\")
+            ),
+            _("Give it its name back. If it is gone for good, make an empty folder of that name."),
+            state=_("Nothing is lost, but an unfinished change could not be taken back yet.") if unfinished else None,
+        )
+
+
+class LinkInTheWay(SageUpError):
+    def __init__(self, folder: str) -> None:
+        super().__init__(
+            _("{folder} is a link to another place, and SageUp does not change files behind such a link.").format(
+                folder=folder
+            ),
+            _("Put the real folder back in its place and try again."),
+        )
+
+
 def file_vanished(name: object) -> SageUpError:
     return SageUpError(
         _("{file} was removed or blocked, most likely by a virus scanner.").format(file=name),

@@ -6,15 +6,16 @@ full disk. Deleting the journal is the commit.
 """
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from app.changes import disk, state_folder
-from app.changes.errors import AlreadyRunning, explain
+from app.changes import disk, kept, restore_points, rollback, state_folder
+from app.changes.errors import AlreadyRunning, DamagedState, explain
+from app.changes.expectations import Expectations, Move, require_as_seen
 from app.changes.lock import locked
+from app.changes.restore_points import Fingerprint, Site
 from app.changes.state_folder import KEPT, POINTS, WORK
 from app.changes.tree import absolute, ancestors, checked, parent
 from app.core import store
@@ -25,8 +26,8 @@ from app.core.machine import STATE_FOLDER
 
 _LEAVING = f"{STATE_FOLDER}/journal-leaving.json"
 _ARRIVING = f"{STATE_FOLDER}/journal-arriving.json"
-
-Move = tuple[str, str]
+_NOWHERE = Site(WORK, WORK, WORK, WORK, WORK, windows=False)
+"""For a journal that names no install. No package is found there."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Journal:
     """Each target is a new name inside `.sageup/`."""
     arriving: Sequence[Move]
     """Each source is inside `.sageup/`."""
+    expected: Expectations | None = None
+    """With it, the change and its recovery can tell our files from another program's."""
+    seen: Mapping[str, Fingerprint] = field(default_factory=dict)
+    """How the files that leave looked when the moves were worked out. It is not stored."""
 
 
 @contextlib.contextmanager
@@ -44,10 +49,18 @@ def exclusive(root: Path) -> Iterator[Path]:
     try:
         with locked(root):
             _settle(root)
+            known = kept.recovery_folders(root)
             try:
-                yield root
-            finally:
-                _settle(root)
+                try:
+                    yield root
+                except OSError as error:
+                    raise explain(error) from error
+                finally:
+                    _settle(root)
+            except SageUpError as error:
+                if new := [folder for folder in kept.recovery_folders(root) if folder not in known]:
+                    error.state = " ".join(map(kept.describe_recovery, new))
+                raise
     except OSError as error:
         raise explain(error) from error
 
@@ -77,22 +90,21 @@ def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None
     for folder in folders:
         (root / folder).mkdir(exist_ok=True)
     disk.flush_folders([root, *(root / folder for folder in folders)])
-    content = store.HISTORY.encode({"leaving": journal.leaving, "arriving": journal.arriving})
-    disk.write_atomically(root / _LEAVING, content, root / WORK / "journal")
+    fields: dict[str, object] = {"leaving": journal.leaving, "arriving": journal.arriving}
+    if journal.expected:
+        fields["expected"] = journal.expected.as_fields()
+    disk.write_atomically(root / _LEAVING, store.HISTORY.encode(fields), root / WORK / "journal")
 
     _move_all(root, journal.leaving, monitor)
+    if journal.expected:
+        require_as_seen(root, journal.leaving, journal.seen)
     _rename_journal(root, _LEAVING, _ARRIVING)
     _move_all(root, journal.arriving, monitor)
+    if journal.expected:
+        journal.expected.require_arrived(root, journal.leaving)
     check()
     monitor.check_cancelled()
     _close_journal(root, _ARRIVING)
-
-
-def new_kept_folder(root: Path) -> str:
-    stamp, number = time.strftime("%Y-%m-%d"), 1
-    while disk.exists(root / KEPT / f"{stamp}-{number}"):
-        number += 1
-    return f"{KEPT}/{stamp}-{number}"
 
 
 def _move_all(root: Path, moves: Sequence[Move], monitor: Monitor) -> None:
@@ -143,32 +155,31 @@ def _settle(root: Path) -> None:
 
 def _revert(root: Path) -> None:
     if disk.exists(root / _ARRIVING):
-        moves = state_folder.read(root / _ARRIVING, _parse).arriving
-        for source, target in reversed(moves):
-            if not disk.exists(root / source) and disk.exists(absolute(root, target)):
-                (root / source).parent.mkdir(parents=True, exist_ok=True)
-                disk.move(absolute(root, target), root / source)
-        _flush(root, moves)
+        journal = state_folder.read(root / _ARRIVING, _parse)
+        rollback.take_back_arrivals(root, journal.leaving, journal.arriving, _expectations(root, journal))
         _rename_journal(root, _ARRIVING, _LEAVING)
     if disk.exists(root / _LEAVING):
-        moves, kept = state_folder.read(root / _LEAVING, _parse).leaving, new_kept_folder(root)
-        for source, target in reversed(moves):
-            if disk.exists(root / target):
-                _put_back(root / target, absolute(root, source), root / kept / source)
-        _flush(root, moves)
+        journal = state_folder.read(root / _LEAVING, _parse)
+        rollback.bring_back_departures(root, journal.leaving, _expectations(root, journal))
         _close_journal(root, _LEAVING)
 
 
-def _put_back(saved: Path, home: Path, spare: Path) -> None:
-    if disk.exists(home):  # someone has repaired the install by hand since the crash
-        spare.parent.mkdir(parents=True, exist_ok=True)
-        disk.move(home, spare)
-    home.parent.mkdir(parents=True, exist_ok=True)
-    disk.move(saved, home)
+def _expectations(root: Path, journal: Journal) -> Expectations:
+    """Release 0.1.0 stored none. For an install, the restore point that it was making says as much."""
+    if journal.expected:
+        return journal.expected
+    for folder in (folder for move in journal.arriving[-1:] if move[1].startswith(POINTS) for folder in move):
+        with contextlib.suppress(DamagedState):
+            inventory = restore_points.read_inventory_in(root / folder)
+            added = {path: mark for one in inventory.footprints for path, mark in one.added.items()}
+            packages = {one.package: one.removed for one in inventory.footprints if one.package}
+            return Expectations(inventory.site, None, inventory.neighbours, added, packages)
+    return Expectations(_NOWHERE, None, (), {}, {})
 
 
 def _parse(fields: Any) -> Journal:
-    journal = Journal(*([(checked(a), checked(b)) for a, b in fields[half]] for half in ("leaving", "arriving")))
+    leaving, arriving = ([(checked(a), checked(b)) for a, b in fields[half]] for half in ("leaving", "arriving"))
+    journal = Journal(leaving, arriving, Expectations.parse(fields["expected"]) if "expected" in fields else None)
     ours = [target for _source, target in journal.leaving] + [source for source, _target in journal.arriving]
     if not all(path.startswith(STATE_FOLDER + "/") for path in ours):
         raise ValueError("a move that does not pass through the state folder")

@@ -36,11 +36,28 @@ class FileOwners:
     def named(self, name: str) -> list[Distribution]:
         return [one for one in self.distributions if one.name == canonical_name(name)]
 
+    def recorded_paths(self, distribution: Distribution, text: str | None = None) -> set[str]:
+        """All that its RECORD names, whether or not it is there."""
+        text = self._read(distribution, "RECORD") if text is None else text
+        return {posixpath.normpath(join(self._folder, name.replace("\\", "/"))) for name in _first_column(text)}
+
     def listed_files(self, distribution: Distribution, text: str | None = None) -> set[str]:
         """The files that its RECORD names, as far as they exist and a package can own them."""
-        text = self._read(distribution, "RECORD") if text is None else text
-        paths = (posixpath.normpath(join(self._folder, name.replace("\\", "/"))) for name in _first_column(text))
-        return {path for path in self._live.find_all(paths) if self._can_be_owned(path)}
+        return {
+            path for path in self._live.find_all(self.recorded_paths(distribution, text)) if self._can_be_owned(path)
+        }
+
+    def all_files(self, distribution: Distribution) -> set[str]:
+        return self.listed_files(distribution) | set(self._live.files(distribution.info))
+
+    def links_to_files(self, distribution: Distribution) -> set[str]:
+        """The folders of this package that somebody has replaced with links."""
+        folders = self._live.find_all(ancestors(self.recorded_paths(distribution)))
+        inside = (path for path in folders if path.startswith(self._folder + "/"))
+        return {path for path in inside if not self._live.is_folder(path) and self._live.path(path).is_dir()}
+
+    def metadata(self, distribution: Distribution) -> str:
+        return self._read(distribution, "METADATA") or self._read(distribution, "PKG-INFO")
 
     def claimed(self, distributions: Iterable[Distribution], near: Collection[str]) -> set[str]:
         """The files of those distributions that may share a top-level name with any of `near`."""

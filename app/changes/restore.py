@@ -1,15 +1,17 @@
 """Takes the newest restore point back, whole or in part, from nothing but its own records."""
 
-import hashlib
+import errno
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from app.changes import holders, journal, restore_points, switch
-from app.changes.errors import DamagedState
-from app.changes.ownership import FileOwners
+from app.changes import disk, fingerprints, holders, journal, restore_points, switch
+from app.changes.errors import DamagedState, FolderGone, LinkInTheWay
+from app.changes.expectations import Expectations, Move, stamps_of
+from app.changes.kept import new_kept_folder
+from app.changes.ownership import Distribution, FileOwners
 from app.changes.restore_points import Fingerprint, Footprint, Inventory, RestorePoint
-from app.changes.sites import live_tree, mirror_tree
+from app.changes.sites import live_tree, mirror_tree, missing_folder, python_minor
 from app.changes.state_folder import KEPT, WORK
 from app.changes.tree import BYTECODE_FOLDER, UP, Tree, ancestors, join, parent
 from app.core.errors import SageUpError
@@ -17,9 +19,6 @@ from app.core.events import Monitor
 from app.core.i18n import _, ngettext
 from app.core.machine import STATE_FOLDER
 from app.core.plan import Part
-
-_ALWAYS_HASHED_BYTES = 8 * 2**20
-"""A larger file counts as untouched if its size and time are."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Restored:
     missing: tuple[str, ...]
     """Files of the change that had gone since."""
     lost: tuple[str, ...]
-    """Earlier files that had gone from the restore point."""
+    """Earlier files that had gone from the restore point, or were damaged there."""
 
 
 class IncompletePoint(SageUpError):
@@ -46,39 +45,118 @@ class IncompletePoint(SageUpError):
         )
 
 
+def lost_files(root: Path, point_id: int, inventory: Inventory, monitor: Monitor) -> tuple[str, ...]:
+    """The saved files that are gone from the point, or are no longer what was saved."""
+    store = _store_of(root, point_id, inventory)
+    found = {file: store.find(file) for file in inventory.saved if not fingerprints.is_cache(file)}
+    present = {file: path for file, path in found.items() if path and not store.is_folder(path)}
+    marks = inventory.saved_marks
+    now = fingerprints.take(store, [path for file, path in present.items() if file in marks], monitor)
+    return tuple(
+        file
+        for file in found
+        if file not in present or (file in marks and now[present[file]].sha256 != marks[file].sha256)
+    )
+
+
+def require_same_folders(live: Tree, inventory: Inventory) -> None:
+    """Raises if a folder that the change was made in has been renamed, or has become a link."""
+    touched = [path for one in inventory.footprints for path in (*one.added, *one.removed)]
+    folder = missing_folder(live, inventory.site, touched)
+    if folder and folder.startswith(UP):
+        raise SageUpError(
+            _("The folder {folder}, which this change was made in, is no longer beside ComfyUI.").format(
+                folder=folder.replace(UP, "..")
+            ),
+            _("Move the two folders next to each other again, as they were."),
+        )
+    if folder:
+        raise FolderGone(live.path(folder))
+    for path in sorted(live.find_all(ancestors(touched))):
+        if not live.is_folder(path) and live.path(path).is_dir():
+            raise LinkInTheWay(path)
+
+
+def new_owners(live: Tree, installed: FileOwners, inventory: Inventory, saved: Iterable[str]) -> list[Distribution]:
+    """The packages that came after the change, and have other content where these saved files would go back."""
+    ours = ancestors(live.find_all(path for one in inventory.footprints for path in one.added))
+    replaced = {one.package for one in inventory.footprints}
+    occupied = {path: inventory.saved_marks.get(file) for file in saved if (path := live.find(file))}
+    return [
+        one
+        for one in installed.distributions
+        if one.info not in inventory.neighbours and one.info not in ours and one.name not in replaced
+        if any(
+            not (
+                fingerprints.is_cache(path)
+                or ((mark := occupied[path]) and fingerprints.is_untouched(live.path(path), mark))
+            )
+            for path in installed.claimed([one], occupied) & occupied.keys()
+        )
+    ]
+
+
 def restore(
-    root: Path, point: RestorePoint, monitor: Monitor, parts: Collection[Part] | None = None, *, force: bool = False
+    root: Path,
+    point: RestorePoint,
+    monitor: Monitor,
+    parts: Collection[Part] | None = None,
+    *,
+    force: bool = False,
+    lost: Sequence[str] | None = None,
 ) -> Restored:
-    """Takes a restore point back. Call inside `journal.exclusive`. With `parts`, the point's other changes stay."""
+    """Takes a restore point back. Call inside `journal.exclusive`. With `parts`, the point's other changes stay.
+
+    `lost` spares it reading all the saved files again, if the caller has just had `lost_files` do so.
+    """
     inventory, folder = restore_points.read_inventory(root, point.id), restore_points.folder_of(point.id)
-    if len(inventory.footprints) != len(point.changes):
+    if parts is not None and len(inventory.footprints) != len(point.changes):
         raise DamagedState(root / folder)
-    stays = [parts is not None and change.part not in parts for change in point.changes]
+    stays = [parts is not None and point.changes[index].part not in parts for index in range(len(inventory.footprints))]
     staying = [one for one, stay in zip(inventory.footprints, stays, strict=True) if stay]
     leaving = [one for one, stay in zip(inventory.footprints, stays, strict=True) if not stay]
-    live, store = live_tree(root, inventory.site), mirror_tree(root / folder / restore_points.OLD_FILES, inventory.site)
-    _require_outside_folders(live, inventory)
-    lost = tuple(file for file in inventory.saved if store.find(file) is None)
+    live, store = live_tree(root, inventory.site), _store_of(root, point.id, inventory)
+    require_same_folders(live, inventory)
+    lost = lost_files(root, point.id, inventory, monitor) if lost is None else lost
     if lost and not force:
         raise IncompletePoint(lost)
 
     ours = {path: mark for one in leaving for path, mark in one.added.items()}
-    gone = _departures(live, inventory, leaving, staying)
-    held = _held(store, staying)
+    installed, held = FileOwners(live, inventory.site), _held(store, staying)
+    evicted = new_owners(live, installed, inventory, (file for file in inventory.saved if file not in held))
+    gone = _departures(live, installed, inventory, leaving, staying, evicted)
     arrivals = switch.arrivals(store, live, gone, held)
     gone.update(arrivals.displaced)
-    kept = _changed_since(live, gone, ours, monitor)
+    seen = stamps_of(live, gone)
+    kept = _changed_since(live, seen, ours, monitor)
+    expected = Expectations(
+        inventory.site,
+        python_minor(root, inventory.site),
+        tuple(one.info for one in installed.distributions),
+        {
+            target + file.removeprefix(source): fingerprints.stamp(store.path(file))
+            for source, target in arrivals.moves
+            if source
+            for file in store.files(source)
+        },
+        {
+            one.name: sorted(installed.all_files(one) & seen.keys())
+            for one in installed.distributions
+            if one.info in gone
+        },
+    )
 
     work = journal.fresh_work_folder(root)
     out = [(path, f"{WORK}/kept/{path}") for path in kept]
     out += [(path, f"{WORK}/gone/{path}") for path in sorted(gone - {*kept})]
-    back: list[journal.Move] = []
+    back: list[Move] = []
     if staying:
         changes = tuple(change for change, stay in zip(point.changes, stays, strict=True) if stay)
         saved = tuple(file for path in sorted(held) for file in store.files(path) if not store.is_folder(path))
         size = sum(store.path(file).lstat().st_size for file in saved)
         made = _still_made(live, inventory, staying, arrivals)
-        rest = replace(inventory, footprints=tuple(staying), made_folders=made, saved=saved)
+        marks = {file: inventory.saved_marks[file] for file in saved if file in inventory.saved_marks}
+        rest = replace(inventory, footprints=tuple(staying), made_folders=made, saved=saved, saved_marks=marks)
         restore_points.write_point(work / "rest", replace(point, changes=changes, size=size), rest)
         for name in (restore_points.SUMMARY, restore_points.INVENTORY):
             out.append((f"{folder}/{name}", f"{WORK}/point/{name}"))
@@ -90,35 +168,34 @@ def restore(
         if source is None:
             (work / str(number)).mkdir()
         back.append((f"{folder}/{restore_points.OLD_FILES}/{source}" if source else f"{WORK}/{number}", target))
-    kept_in = journal.new_kept_folder(root) if kept else None
+    kept_in = new_kept_folder(root) if kept else None
     if kept_in:
         (root / KEPT).mkdir(exist_ok=True)
         back.append((f"{WORK}/kept", kept_in))
     with holders.naming_holders(root, inventory.site):
-        journal.run(root, journal.Journal(out, back), monitor)
-    return Restored(tuple(kept), kept_in, tuple(path for path in ours if live.find(path) is None), lost)
+        journal.run(root, journal.Journal(out, back, expected, seen), monitor)
+    return Restored(tuple(kept), kept_in, tuple(path for path in ours if live.find(path) is None), tuple(lost))
 
 
-def _require_outside_folders(live: Tree, inventory: Inventory) -> None:
-    touched = ancestors(path for one in inventory.footprints for path in (*one.added, *one.removed))
-    for folder in (inventory.site.prefix, inventory.site.custom_nodes):
-        if folder.startswith(UP) and folder in touched and live.find(folder) is None:
-            raise SageUpError(
-                _("The folder {folder}, which this change was made in, is no longer beside ComfyUI.").format(
-                    folder=folder.replace(UP, "..")
-                ),
-                _("Move the two folders next to each other again, as they were."),
-            )
+def _store_of(root: Path, point_id: int, inventory: Inventory) -> Tree:
+    return mirror_tree(root / restore_points.folder_of(point_id) / restore_points.OLD_FILES, inventory.site)
 
 
-def _departures(live: Tree, inventory: Inventory, leaving: list[Footprint], staying: list[Footprint]) -> set[str]:
+def _departures(
+    live: Tree,
+    installed: FileOwners,
+    inventory: Inventory,
+    leaving: list[Footprint],
+    staying: list[Footprint],
+    evicted: list[Distribution],
+) -> set[str]:
     files = {path for one in leaving for path in live.find_all(one.added) if not live.is_folder(path)}
-    installed, packages = FileOwners(live, inventory.site), {one.package for one in leaving}
+    packages = {one.package for one in leaving} | {one.name for one in evicted}
     others = live.find_all(path for one in staying for path in one.added)
     known = {*inventory.neighbours} | ancestors(files | others)
     newcomers = [one for one in installed.distributions if one.info not in known]
     successors = [one for one in newcomers if one.name in packages]  # pip has put another version in its place
-    by_pip = {file for one in successors for file in (*installed.listed_files(one), *live.files(one.info))}
+    by_pip = {file for one in successors for file in installed.all_files(one)}
     files |= by_pip
     others |= installed.claimed([one for one in newcomers if one.name not in packages], files)
 
@@ -146,26 +223,15 @@ def _held(store: Tree, staying: list[Footprint]) -> set[str]:
     return {found for path in store.find_all(paths) | in_the_way for found, _is_folder in store.walk(path)}
 
 
-def _changed_since(live: Tree, gone: Iterable[str], ours: Mapping[str, Fingerprint], monitor: Monitor) -> list[str]:
+def _changed_since(live: Tree, files: Iterable[str], ours: Mapping[str, Fingerprint], monitor: Monitor) -> list[str]:
     marks = {live.find(path): mark for path, mark in ours.items()}
     changed = []
-    for file in sorted({file for path in gone for file in live.files(path)}):
+    for file in sorted(files):
         monitor.check_cancelled()
         mark = marks.get(file)
-        is_cache = mark is None and parent(file).endswith(BYTECODE_FOLDER) and file.endswith((".pyc", ".nbi", ".nbc"))
-        if not is_cache and (mark is None or not _is_untouched(live.path(file), mark)):
+        if not (fingerprints.is_untouched(live.path(file), mark) if mark else fingerprints.is_cache(file)):
             changed.append(file)
     return changed
-
-
-def _is_untouched(path: Path, mark: Fingerprint) -> bool:
-    status = path.lstat()
-    if status.st_size != mark.size or path.is_symlink():
-        return False
-    if status.st_size > _ALWAYS_HASHED_BYTES and status.st_mtime_ns == mark.modified_ns:
-        return True
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == mark.sha256
 
 
 def _still_made(
@@ -178,7 +244,7 @@ def _still_made(
     return tuple(folder for folder in inventory.made_folders if live.key(folder) in in_use)
 
 
-def _state_files(root: Path, live: Tree) -> list[journal.Move]:
+def _state_files(root: Path, live: Tree) -> list[Move]:
     """Files such as the router's profile leave with the last restore point."""
     if len(restore_points.point_ids(root)) > 1:
         return []
@@ -186,10 +252,27 @@ def _state_files(root: Path, live: Tree) -> list[journal.Move]:
     return [(f"{STATE_FOLDER}/{name}", f"{WORK}/state/{name}") for name in names]
 
 
+def set_aside(root: Path, point_id: int) -> str:
+    """Moves a point that cannot be undone out of the history, with the earlier files in it. Returns where to."""
+    folder = new_kept_folder(root)
+    (root / KEPT).mkdir(exist_ok=True)
+    disk.move(root / restore_points.folder_of(point_id), root / folder)
+    return folder
+
+
 def forget(root: Path, point_id: int, monitor: Monitor) -> None:
-    """Deletes this point and all older ones, whose undo depends on it. Call inside `journal.exclusive`."""
-    journal.fresh_work_folder(root)
-    old = [
-        (restore_points.folder_of(one), f"{WORK}/{one}") for one in restore_points.point_ids(root) if one <= point_id
-    ]
-    journal.run(root, journal.Journal(old, []), monitor)
+    """Deletes this point and all older ones, whose undo depends on it. Call inside `journal.exclusive`.
+
+    It writes nothing, so that it works on a full disk. One rename takes a point out of the history, oldest first.
+    """
+    for one in restore_points.point_ids(root):
+        if one > point_id:
+            break
+        monitor.check_cancelled()
+        disk.delete(root / WORK)
+        try:
+            disk.move(root / restore_points.folder_of(one), root / WORK)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            disk.delete(root / restore_points.folder_of(one))

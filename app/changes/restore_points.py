@@ -1,16 +1,18 @@
 """Restore points: what each change did, and what is needed to take it back."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.changes import disk, state_folder
+from app.changes.errors import DamagedState
 from app.changes.state_folder import POINTS
 from app.changes.tree import checked
 from app.core import store
-from app.core.i18n import message_of, say_again
+from app.core.i18n import _, message_of, say_again
 from app.core.plan import Part
 
 SUMMARY = "point.json"
@@ -42,6 +44,8 @@ class RestorePoint:
     """Bytes of replaced files that the point holds."""
     made_for: Mapping[str, str] = field(default_factory=dict)
     """The versions of "python" and "torch" that its packages were chosen for."""
+    damaged: bool = False
+    """Whether its summary cannot be read, so that all this was pieced together from its files."""
 
     @property
     def parts(self) -> frozenset[Part]:
@@ -87,6 +91,10 @@ class Inventory:
     """The files in the point's store."""
     neighbours: tuple[str, ...]
     """The dist-info folders of the time, to tell which packages came later."""
+    saved_marks: Mapping[str, Fingerprint] = field(default_factory=dict)
+    """Of the files in `saved`. Release 0.1.0 recorded none."""
+    python: str | None = None
+    """The minor version of the time."""
 
 
 def point_ids(root: Path) -> list[int]:
@@ -112,27 +120,56 @@ def read_point(root: Path, point_id: int) -> RestorePoint:
     return state_folder.read(disk.unlimited(root) / folder_of(point_id) / SUMMARY, parse)
 
 
+def salvage_point(root: Path, point_id: int) -> RestorePoint:
+    """As `read_point`, but a damaged summary is made good from the point's other files."""
+    try:
+        return read_point(root, point_id)
+    except DamagedState:
+        folder = disk.unlimited(root) / folder_of(point_id)
+    names: list[str | None] = [None]
+    with contextlib.suppress(DamagedState):
+        names = [one.package for one in read_inventory(root, point_id).footprints]
+    text = _("A change whose record is damaged")
+    changes = tuple(Change(Part.EXTRAS, name or "", summary=f"{text} ({name})" if name else text) for name in names)
+    size = sum(path.lstat().st_size for path in (folder / OLD_FILES).rglob("*") if not path.is_dir())
+    created = datetime.fromtimestamp(int(folder.lstat().st_mtime), UTC)
+    return RestorePoint(point_id, created, changes, size, damaged=True)
+
+
 def _parse_change(fields: Any, message: object) -> Change:
     change = Change(**fields | {"part": Part(fields["part"])})
     return replace(change, summary=say_again(message, change.summary))
 
 
 def read_inventory(root: Path, point_id: int) -> Inventory:
-    return state_folder.read(disk.unlimited(root) / folder_of(point_id) / INVENTORY, _parse_inventory)
+    return read_inventory_in(disk.unlimited(root) / folder_of(point_id))
+
+
+def read_inventory_in(folder: Path) -> Inventory:
+    return state_folder.read(folder / INVENTORY, _parse_inventory)
 
 
 def _parse_inventory(fields: Any) -> Inventory:
     def footprint(one: Any) -> Footprint:
-        added = {checked(path): Fingerprint(*values) for path, values in one["added"].items()}
-        return Footprint(added, tuple(map(checked, one["removed"])), one["package"])
+        return Footprint(parse_marks(one["added"]), tuple(map(checked, one["removed"])), one["package"])
 
     return Inventory(
-        Site(**{name: value if name == "windows" else checked(value) for name, value in fields["site"].items()}),  # type: ignore[arg-type]
+        parse_site(fields["site"]),
         tuple(map(footprint, fields["footprints"])),
         tuple(map(checked, fields["made_folders"])),
         tuple(map(checked, fields["saved"])),
         tuple(map(checked, fields["neighbours"])),
+        parse_marks(fields.get("saved_marks", {})),
+        fields.get("python"),
     )
+
+
+def parse_site(fields: Any) -> Site:
+    return Site(**{name: value if name == "windows" else checked(value) for name, value in fields.items()})  # type: ignore[arg-type]
+
+
+def parse_marks(fields: Any) -> dict[str, Fingerprint]:
+    return {checked(path): Fingerprint(*values) for path, values in fields.items()}
 
 
 def write_point(folder: Path, point: RestorePoint, inventory: Inventory) -> None:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from app.changes import disk, holders, journal, restore_points, switch
-from app.changes.errors import file_vanished
+from app.changes import disk, fingerprints, holders, journal, restore_points, switch
+from app.changes.errors import LinkInTheWay
+from app.changes.expectations import Expectations, stamps_of
 from app.changes.headers import header_files
 from app.changes.ownership import FileOwners
 from app.changes.restore_points import Change, Footprint, Inventory, RestorePoint
-from app.changes.sites import ignores_case, inside, live_tree, mirror_tree, site_of
+from app.changes.sites import ignores_case, inside, live_tree, mirror_tree, python_minor, site_of
 from app.changes.staging import NewFile, Staging
 from app.changes.state_folder import POINTS, WORK
 from app.changes.tree import BYTECODE_FOLDER, Tree, ancestors, join, parent
@@ -50,7 +51,7 @@ class Transaction:
         self._site = site_of(layout)
         ids = restore_points.point_ids(root)
         if ids:
-            restore_points.read_point(root, ids[-1])  # refuses to build on a newer version's history
+            restore_points.salvage_point(root, ids[-1])  # refuses to build on a newer version's history
         self._id = max(ids, default=0) + 1
         journal.fresh_work_folder(root)
         self._staging = Staging(root / _NEW, live_tree(root, self._site).key, monitor)
@@ -102,29 +103,41 @@ class Transaction:
             return None
         if needed := sorted(filter(live.is_fixed, gone)):
             raise SageUpError(_("This change would remove {folder}, which ComfyUI needs.").format(folder=needed[0]))
+        self._refuse_shared_links(live, installed, {file for path in gone for file in live.files(path)})
 
-        saved = tuple(file for path in sorted(gone) for file in live.files(path))
+        seen = stamps_of(live, sorted(gone))
+        saved, python = tuple(seen), python_minor(root, site)
+        marks = fingerprints.take(live, saved, self._monitor)
         point = RestorePoint(
             self._id,
             datetime.now(UTC).replace(microsecond=0),
             tuple(_with_old_version(entry, installed) for entry in self._entries),
-            sum(live.path(file).lstat().st_size for file in saved),
+            sum(mark.size for mark in marks.values()),
             made_for or {},
         )
         made = _made_folders(live, staged, arrivals, gone, footprints)
         neighbours = tuple(one.info for one in installed.distributions)
-        restore_points.write_point(root / _POINT, point, Inventory(site, footprints, made, saved, neighbours))
+        restore_points.write_point(
+            root / _POINT, point, Inventory(site, footprints, made, saved, neighbours, marks, python)
+        )
         self._staging.flush()
         (root / POINTS).mkdir(exist_ok=True)
+        added = {path: mark for one in footprints for path, mark in one.added.items()}
+        packages: dict[str, tuple[str, ...]] = {}
+        for one in footprints:
+            if one.package:
+                packages[one.package] = packages.get(one.package, ()) + one.removed
         moves = journal.Journal(
             [(path, f"{_POINT}/{restore_points.OLD_FILES}/{path}") for path in sorted(gone)],
             [
                 *((f"{_NEW}/{source}", target) for source, target in arrivals.moves),
                 (_POINT, restore_points.folder_of(self._id)),
             ],
+            Expectations(site, python, neighbours, added, packages),
+            seen,
         )
         with holders.naming_holders(root, site):
-            journal.run(root, moves, self._monitor, self._check_all_arrived)
+            journal.run(root, moves, self._monitor)
         return point
 
     def _stage(self, change: Change, files: Sequence[NewFile]) -> list[str]:
@@ -146,17 +159,18 @@ class Transaction:
         if entry.package:
             leaving = {one.package for one in self._entries if one.package}
             removed |= installed.files_to_remove(entry.package, leaving, entry.added)
+            removed |= {link for one in installed.named(entry.package) for link in installed.links_to_files(one)}
         removed |= live.bytecode_of([*removed, *entry.added])
         added = {target: self._staging.fingerprint(target) for target in entry.added}
         return Footprint(added, tuple(sorted(removed)), entry.package)
 
-    def _check_all_arrived(self) -> None:
-        live = live_tree(self._root, self._site)
-        for entry in self._entries:
-            for target in entry.added:
-                found = live.find(target)
-                if found is None or live.path(found).stat().st_size != self._staging.fingerprint(target).size:
-                    raise file_vanished(target)
+    def _refuse_shared_links(self, live: Tree, installed: FileOwners, going: set[str]) -> None:
+        """A link to a folder leaves like a file, unless a package that stays has files behind it."""
+        links = {path for path in going if not path.endswith((".py", ".pyc")) and live.path(path).is_dir()}
+        leaving = {entry.package for entry in self._entries}
+        for one in installed.distributions if links else ():
+            if one.name not in leaving and (used := links & installed.links_to_files(one)):
+                raise LinkInTheWay(min(used))
 
 
 def _with_old_version(entry: _Entry, installed: FileOwners) -> Change:

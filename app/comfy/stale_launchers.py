@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.changes.restore_points import Site
-from app.changes.tree import absolute
+from app.changes.sites import layout_of
 from app.comfy.launchers import find_launchers, plain_attention_path, read_launcher
 from app.core.i18n import _
-from app.core.machine import Layout
 from app.detect.packages import read_packages
 
 
@@ -38,10 +37,7 @@ class StaleLauncher:
 
 def stale_launchers(root: Path, site: Site) -> tuple[StaleLauncher, ...]:
     """Takes the folders that a restore point recorded, so that it works where the install is no longer recognised."""
-    folders = (site.comfy_dir, site.custom_nodes, site.prefix, site.site_packages, site.scripts)
-    code, custom_nodes, prefix, site_packages, scripts = (absolute(root, folder) for folder in folders)
-    python = scripts / ("python.exe" if site.windows else "python")
-    layout = Layout("unknown", root, code, custom_nodes, python, prefix, site_packages, scripts)
+    layout = layout_of(root, site)
     packages, _inherited = read_packages(layout)
     return tuple(
         StaleLauncher(launcher.path, tuple(flags), launcher.can_be_corrected(layout, flags))

@@ -1,8 +1,8 @@
 """All that the window shows about one install, read in one go."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from app.core.plan import Outcome, Plan
 from app.jobs.inspect import Status, find_installs, load_machine, status_of
 from app.jobs.install import Proposal, propose
 from app.jobs.plan import choices
-from app.jobs.undo import find_root, find_stale_launchers, history
+from app.jobs.undo import find_root, find_stale_launchers, history, recovered_files
 from app.resolver import Wishes
 from app.resolver.choices import Choices
 from app.verify import results
@@ -43,6 +43,8 @@ class Overview:
     history: tuple[RestorePoint, ...]
     measurement: results.Measurement | None
     launchers: tuple[StaleLauncher, ...]
+    recovered: Mapping[Path, str] = field(default_factory=dict)
+    """Where a recovery has set files aside, and the sentence that says so."""
 
     @property
     def layout(self) -> Layout:
@@ -97,6 +99,7 @@ def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
         points,
         results.recall(machine),
         find_stale_launchers(proposal.layout),
+        recovered_files(proposal.layout),
     )
 
 

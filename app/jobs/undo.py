@@ -1,11 +1,14 @@
 """The history of an install, and going back in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.changes import disk, holders, journal, restore, restore_points
+from app.changes import disk, holders, journal, kept, restore, restore_points
+from app.changes.errors import explain
 from app.changes.restore_points import Change, RestorePoint
 from app.changes.sites import site_of
+from app.changes.undo_risks import Examined, Risk, RiskKind, examine, find_risks
 from app.comfy.stale_launchers import StaleLauncher, stale_launchers
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Stage
@@ -24,13 +27,45 @@ class Undone:
     """Folders with copies of the files that were changed after they had been installed."""
     launchers: tuple[StaleLauncher, ...] = ()
     """`fix_launchers` is the fix to offer."""
+    whole: bool = True
+    """False if something of the changes stays, or something earlier did not come back. The notes say what."""
+
+    @property
+    def headline(self) -> str:
+        if not self.points:
+            return _("There is nothing to undo.")
+        return _("Undone.") if self.whole else _("The change could be taken back only in part.")
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    """What an undo would take back and what it would break, to be shown and then handed to `undo`."""
+
+    examined: tuple[Examined, ...]
+    risks: tuple[Risk, ...]
+
+    @property
+    def points(self) -> tuple[RestorePoint, ...]:
+        return tuple(one.point for one in self.examined)
+
+    @property
+    def breaks_something(self) -> bool:
+        return any(risk.breaks_something for risk in self.risks)
+
+
+class RiskyUndo(SageUpError):
+    def __init__(self, risks: Sequence[Risk]) -> None:
+        super().__init__(
+            " ".join(risk.text for risk in risks), _("To go on all the same, choose Undo anyway (sageup undo --force).")
+        )
+        self.risks = tuple(risks)
 
 
 def history(install: Layout | Path) -> list[RestorePoint]:
     """Lists the restore points, newest first."""
     root = install.root if isinstance(install, Layout) else find_root(install)
     journal.recover(root)
-    return [restore_points.read_point(root, point_id) for point_id in reversed(restore_points.point_ids(root))]
+    return _points(root)
 
 
 def find_root(folder: Path) -> Path:
@@ -49,27 +84,61 @@ def find_root(folder: Path) -> Path:
         raise
 
 
-def undo(folder: Path, monitor: Monitor, *, steps: int | None = 1, wait: bool = False, force: bool = False) -> Undone:
-    """Takes back the last `steps` changes, or all for None. `force` accepts a point that has lost files."""
+def plan_undo(folder: Path, monitor: Monitor, *, steps: int | None = 1) -> UndoPlan:
+    """Looks at what taking back the last `steps` changes, or all for None, would do. It changes nothing."""
+    with journal.exclusive(find_root(folder)) as root:
+        examined = tuple(examine(root, point, monitor) for point in _points(root)[:steps])
+        return UndoPlan(examined, find_risks(root, examined))
+
+
+def undo(
+    folder: Path,
+    monitor: Monitor,
+    *,
+    steps: int | None = 1,
+    wait: bool = False,
+    force: bool = False,
+    plan: UndoPlan | None = None,
+) -> Undone:
+    """Takes back the last `steps` changes, or all for None. It refuses to break anything, unless by `force`.
+
+    With a `plan` it takes back exactly that plan's points, and the risks that the plan names count as accepted.
+    """
     install = find_root(folder)
     done: list[RestorePoint] = []
     notes: list[str] = []
-    kept: list[Path] = []
+    folders: list[Path] = []
+    whole = True
     try:
         with journal.exclusive(install) as root:
-            chosen = [
-                restore_points.read_point(root, point_id) for point_id in restore_points.point_ids(root)[::-1][:steps]
-            ]
+            chosen = _points(root)[: len(plan.points) if plan else steps]
+            if plan and _identities(chosen) != _identities(plan.points):
+                raise SageUpError(
+                    _("Something else has been installed or undone since."), _("Look at the history and try again.")
+                )
             if not chosen:
                 return Undone(())
-            site = restore_points.read_inventory(root, chosen[0].id).site
-            holders.require_free(root, site, monitor, wait=wait)
+            examined = plan.examined if plan else tuple(examine(root, point, monitor) for point in chosen)
+            site = next((one.inventory.site for one in examined if one.inventory), None)
+            if site:
+                holders.require_free(root, site, monitor, wait=wait)
             monitor.emit(Stage(_("Putting the earlier files back")))
-            for point in chosen:
-                restored = restore.restore(root, point, monitor, force=force)
-                done.append(point)
-                notes += _notes(install, restored)
-                kept += [install / restored.kept_in] if restored.kept_in else []
+            for index, one in enumerate(examined):
+                risks = find_risks(root, examined[index:])
+                if not force:
+                    _refuse_risks(risks, plan.risks if plan else (), examined[index:])
+                if one.inventory:
+                    restored = restore.restore(root, one.point, monitor, force=True, lost=one.lost)
+                    notes += _notes(install, restored)
+                    kept_in = restored.kept_in
+                else:
+                    kept_in = restore.set_aside(root, one.point.id)
+                    text = _("Restore point {number} was not undone. The earlier files in it are kept in {folder}.")
+                    notes.append(text.format(number=one.point.id, folder=install / kept_in))
+                done.append(one.point)
+                folders += [install / kept_in] if kept_in else []
+                notes += [risk.text for risk in risks if risk.kind is RiskKind.RENAMED and risk.text not in notes]
+                whole &= not any(risk.leaves_a_rest for risk in risks)
     except SageUpError as error:
         if done:
             state = ngettext(
@@ -77,8 +146,9 @@ def undo(folder: Path, monitor: Monitor, *, steps: int | None = 1, wait: bool = 
             )
             error.state = " ".join([state.format(count=len(done)), *notes])
         raise
-    launchers = stale_launchers(install, site)
-    return Undone(tuple(done), (*notes, *(launcher.warning for launcher in launchers)), tuple(kept), launchers)
+    launchers = stale_launchers(install, site) if site else ()
+    notes += [launcher.warning for launcher in launchers]
+    return Undone(tuple(done), tuple(notes), tuple(folders), launchers, whole)
 
 
 def forget(folder: Path, point_id: int, monitor: Monitor) -> int:
@@ -87,9 +157,23 @@ def forget(folder: Path, point_id: int, monitor: Monitor) -> int:
         ids = restore_points.point_ids(root)
         if point_id not in ids:
             raise SageUpError(_("There is no restore point {number}.").format(number=point_id))
-        freed = sum(restore_points.read_point(root, one).size for one in ids if one <= point_id)
+        freed = sum(restore_points.salvage_point(root, one).size for one in ids if one <= point_id)
         restore.forget(root, point_id, monitor)
     return freed
+
+
+def recovered_files(install: Layout | Path) -> dict[Path, str]:
+    """The folders that a recovery has set files aside in, each with what to tell the user."""
+    root = install.root if isinstance(install, Layout) else find_root(install)
+    return {folder: kept.describe_recovery(folder) for folder in kept.recovery_folders(root)}
+
+
+def dismiss_recovery(folder: Path, monitor: Monitor) -> Path:
+    """Stops telling the user about one of the `recovered_files`. Returns where the files are now."""
+    try:
+        return kept.mark_as_told(folder)
+    except OSError as error:
+        raise explain(error) from error
 
 
 def find_stale_launchers(layout: Layout) -> tuple[StaleLauncher, ...]:
@@ -112,6 +196,24 @@ def fix_launchers(layout: Layout, monitor: Monitor) -> list[Path]:
 
 def describe(point: RestorePoint) -> str:
     return "; ".join(change.summary or f"{change.name} {change.version or ''}".strip() for change in point.changes)
+
+
+def _points(root: Path) -> list[RestorePoint]:
+    return [restore_points.salvage_point(root, point_id) for point_id in reversed(restore_points.point_ids(root))]
+
+
+def _identities(points: Sequence[RestorePoint]) -> list[object]:
+    """A point's number is used again after an undo, and its texts follow the language."""
+    return [(one.id, one.created, [(change.name, change.version) for change in one.changes]) for one in points]
+
+
+def _refuse_risks(risks: Sequence[Risk], shown: Sequence[Risk], examined: Sequence[Examined]) -> None:
+    accepted = {(risk.kind, risk.subject) for risk in shown}
+    new = [risk for risk in risks if risk.breaks_something and (risk.kind, risk.subject) not in accepted]
+    if new and all(risk.kind is RiskKind.LOST_FILES for risk in new):
+        raise restore.IncompletePoint([file for one in examined for file in one.lost])
+    if new:
+        raise RiskyUndo(new)
 
 
 def _notes(root: Path, restored: restore.Restored) -> list[str]:

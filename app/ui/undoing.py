@@ -1,15 +1,15 @@
 """Undo, from Home and from History."""
 
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from app.changes.restore import IncompletePoint
 from app.comfy.stale_launchers import StaleLauncher
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.jobs.overview import Overview
-from app.jobs.undo import Undone, fix_launchers, undo
+from app.jobs.undo import Undone, UndoPlan, describe, dismiss_recovery, fix_launchers, plan_undo, undo
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button
 from app.ui.kit.panels import banner
@@ -17,33 +17,38 @@ from app.ui.page import Page
 
 
 def undo_changes(page: Page, steps: int = 1, *, force: bool = False) -> None:
-    folder = page.session.folder
+    """Undoes the newest of the points that the window shows. It asks first only if that would break something."""
+    folder, shown = page.session.folder, page.session.history[:steps]
     assert folder is not None
 
-    def work(monitor: Monitor) -> Undone | IncompletePoint:
-        try:
-            return undo(folder, monitor, steps=steps, force=force)
-        except IncompletePoint as error:
-            return error
+    def attempt(monitor: Monitor) -> Undone | UndoPlan:
+        plan = plan_undo(folder, monitor, steps=steps)
+        if plan.points != shown or (plan.risks and not force):
+            return plan
+        return undo(folder, monitor, plan=plan)
 
-    def done(undone: Undone | IncompletePoint) -> None:
-        if isinstance(undone, IncompletePoint):
-            left = steps - (before - len(page.session.history))
-            advice = _("You can restore what is missing from the scanner's quarantine first, or undo without it.")
-            anyway = partial(undo_changes, page, left, force=True)
-            dialogs.ask(
-                page, _("Some earlier files are missing"), undone.what, advice, yes=_("Undo anyway"), then=anyway
-            )
-        elif notes := [note for note in undone.notes if note not in {each.warning for each in undone.launchers}]:
-            page.tell("warning", "\n".join([_("Undone."), *notes]))
+    def done(outcome: Undone | UndoPlan) -> None:
+        if isinstance(outcome, Undone):
+            _tell(page, outcome)
+        elif not outcome.points:
+            _tell(page, Undone(()))
         else:
-            page.tell(
-                "ok",
-                _("Undone. Your ComfyUI is as it was before.") if undone.points else _("There is nothing to undo."),
-            )
+            lines = [_("To undo: {change}").format(change=describe(point)) for point in outcome.points]
+            title = _("Undo would change more than you may expect")
+            if not outcome.risks:
+                title = _("Something else has been installed or undone since.")
+            go_on = partial(page.run, _("Undoing"), partial(undo, folder, plan=outcome), done)
+            dialogs.ask(page, title, *(risk.text for risk in outcome.risks), *lines, yes=_("Undo anyway"), then=go_on)
 
-    before = len(page.session.history)
-    page.run(_("Undoing"), work, done)
+    page.run(_("Undoing"), attempt, done)
+
+
+def _tell(page: Page, undone: Undone) -> None:
+    notes = [note for note in undone.notes if note not in {each.warning for each in undone.launchers}]
+    if notes or not undone.whole:
+        page.tell("warning", "\n".join([undone.headline, *notes]))
+    else:
+        page.tell("ok", _("Undone. Your ComfyUI is as it was before.") if undone.points else undone.headline)
 
 
 def launcher_warnings(page: Page, overview: Overview) -> list[QWidget]:
@@ -59,4 +64,14 @@ def launcher_warnings(page: Page, overview: Overview) -> list[QWidget]:
         fix = partial(page.run, _("Making a copy that works"), partial(fix_launchers, overview.layout))
         return banner("warning", message.format(file=launcher.path.name), Button(_("Make a copy that works"), fix))
 
-    return list(map(warning, overview.launchers))
+    return list(map(warning, overview.launchers)) + _recovery_notices(page, overview)
+
+
+def _recovery_notices(page: Page, overview: Overview) -> list[QWidget]:
+    def show(folder: Path) -> None:
+        page.run(_("Opening the folder"), partial(dismiss_recovery, folder), dialogs.reveal)
+
+    return [
+        banner("warning", text, Button(_("Show the files"), partial(show, folder)))
+        for folder, text in overview.recovered.items()
+    ]

@@ -5,7 +5,7 @@ import click
 from app.cli.output import Result, Terminal, folder_argument, job_command, table, yes_option
 from app.core.i18n import _
 from app.core.units import format_bytes
-from app.jobs.undo import describe, forget, history
+from app.jobs.undo import describe, forget, history, recovered_files
 
 
 @job_command
@@ -23,4 +23,6 @@ def command(terminal: Terminal, folder: Path, delete: int | None, yes: bool) -> 
         (str(point.id), f"{point.created.astimezone():%Y-%m-%d %H:%M}", format_bytes(point.size), describe(point))
         for point in points
     ]
-    return Result({"points": points}, table(rows) or _("There are no restore points."))
+    recovered = recovered_files(folder)
+    lines = [table(rows) or _("There are no restore points."), *recovered.values()]
+    return Result({"points": points, "kept": list(recovered)}, "\n".join(lines))

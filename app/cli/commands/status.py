@@ -9,6 +9,7 @@ from app.comfy.layout import address_of
 from app.core.i18n import _
 from app.core.json_data import to_json_data
 from app.jobs.inspect import Status, save_machine, status
+from app.jobs.undo import recovered_files
 
 
 @job_command
@@ -29,7 +30,8 @@ def command(terminal: Terminal, folder: Path, machine_file: Path | None) -> Resu
     facts = {key: machine[key] for key in ("platform", "python", "gpus", "driver", "packages", "inherited")}
     # The environment stays out, as it may hold tokens.
     launch = {key: getattr(comfyui.launch, key) for key in ("script", "flags", "card", "folder", "evidence", "doubts")}
-    state = {"active": found.active, "drift": found.drift, "outdated": found.outdated}
+    state: dict[str, object] = {"active": found.active, "drift": found.drift, "outdated": found.outdated}
+    state["kept"] = tuple(recovered_files(comfyui.layout))
     return Result({"layout": comfyui.layout, **facts, **state, "launch": launch}, _text(found))
 
 
@@ -49,4 +51,5 @@ def _text(found: Status) -> str:
     remarks = [f"- {drift.text}" for drift in found.drift]
     remarks += ["- " + _("This SageUp holds another version of {name}.").format(name=name) for name in found.outdated]
     remarks += [f"- {doubt}" for doubt in comfyui.launch.doubts]
+    remarks += [f"- {text}" for text in recovered_files(comfyui.layout).values()]
     return "\n\n".join(filter(None, (table(rows), "\n".join(remarks))))

@@ -1,0 +1,41 @@
+"""The folders in `.sageup/kept/`, which hold what had to make way and is not SageUp's to delete."""
+
+import time
+from pathlib import Path
+
+from app.changes import disk
+from app.changes.state_folder import KEPT
+from app.core.i18n import _
+
+_UNTOLD = "-recovered"
+"""Ends the name of a folder that a recovery filled. No job was running then that could have told the user."""
+
+
+def new_kept_folder(root: Path) -> str:
+    stamp, number = time.strftime("%Y-%m-%d"), 1
+    while any(disk.exists(root / KEPT / f"{stamp}-{number}{ending}") for ending in ("", _UNTOLD)):
+        number += 1
+    return f"{KEPT}/{stamp}-{number}"
+
+
+def new_recovery_folder(root: Path) -> str:
+    return new_kept_folder(root) + _UNTOLD
+
+
+def recovery_folders(root: Path) -> list[Path]:
+    """What recoveries have set aside, as far as the user has not yet said that they know."""
+    return sorted((root / KEPT).glob("*" + _UNTOLD))
+
+
+def describe_recovery(folder: Path) -> str:
+    return _(
+        "A change was cut off, and other programs changed the same files before it was taken back. "
+        "What had to make way is kept in {folder}."
+    ).format(folder=str(folder).removeprefix("\\\\?\\"))
+
+
+def mark_as_told(folder: Path) -> Path:
+    """Returns the folder's new name."""
+    told = folder.with_name(folder.name.removesuffix(_UNTOLD))
+    disk.move(folder, told)
+    return told

@@ -1,0 +1,43 @@
+"""Plays many random sequences of installs, undos, faults and outside changes, and checks the folder after each step.
+
+python -m benchmarks.undo_soak --sequences 5000
+"""
+
+import argparse
+import os
+import tempfile
+import traceback
+from collections import Counter
+from unittest.mock import patch
+
+from app.changes import disk, holders
+from tests.support.lived_in import run_sequence
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sequences", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=0, help="The seed of the first sequence.")
+    options = parser.parse_args()
+    counts, failed = Counter(), []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        # Flushes and the search for processes have tests of their own, and would take most of the time here.
+        patch.object(os, "fsync", lambda descriptor: None),
+        patch.object(holders, "find_holders", lambda *arguments, **options: ()),
+        patch.object(disk, "RETRY_DELAYS", ()),
+    ):
+        for seed in range(options.seed, options.seed + options.sequences):
+            try:
+                counts += run_sequence(folder, seed)
+            except Exception:
+                failed.append(seed)
+                traceback.print_exc(limit=-2)
+    for what, count in sorted(counts.items()):
+        print(f"{what:36}{count:7}")
+    print(f"{options.sequences} sequences, {len(failed)} failed", *failed)
+    raise SystemExit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()
