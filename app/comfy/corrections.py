@@ -4,7 +4,7 @@ Every change is tried out by following the changed text, and is not made if it a
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from app.comfy.scripts.dry_run import Start
@@ -66,6 +66,35 @@ def without_variables(text: str, suffix: str, names: Collection[str]) -> str:
         return shebang + "".join(f"unset {name}\n" for name in names) + text.removeprefix(shebang)
     clearing = "$env:{} = $null\r\n" if suffix == ".ps1" else '@set "{}="\r\n'
     return "".join(map(clearing.format, names)) + text
+
+
+def with_flag(text: str, flag: str, follow: Callable[[str], Sequence[Start]]) -> str:
+    """The text with this flag after each main.py at which that adds the flag and changes nothing else."""
+
+    def arguments(attempt: str) -> list[list[str]]:
+        return [[word.text for word in start.arguments] for start in follow(attempt)]
+
+    before = arguments(text)
+    for name in reversed(list(re.finditer(r"""(?i)main\.py(["']?)""", text))):
+        additions = ((name.end(), f" {flag}"), (name.end(), f", '{flag}'"), (name.start(1), f" {flag}"))
+        for at, addition in additions:
+            attempt = text[:at] + addition + text[at:]
+            after = arguments(attempt)
+            is_safe = len(after) == len(before) and all(
+                new == old or (flag not in old and [word for word in new if word != flag] == old)
+                for old, new in zip(before, after, strict=True)
+            )
+            if is_safe and after != before:
+                text, before = attempt, after
+                break
+    return text
+
+
+def with_variables(text: str, suffix: str, values: Mapping[str, str]) -> str:
+    """The text of a script that begins by setting these variables."""
+    line = {".sh": "export {}={}\n", ".ps1": "$env:{} = '{}'\r\n"}.get(suffix, '@set "{}={}"\r\n')
+    shebang = text.partition("\n")[0] + "\n" if text.startswith("#!") else ""
+    return shebang + "".join(line.format(*pair) for pair in values.items()) + text.removeprefix(shebang)
 
 
 def _corrected_arguments(start: Start, mistake: Mistake) -> tuple[str, ...]:

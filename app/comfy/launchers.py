@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from app.comfy.corrections import Mistake, correct, without_variables
+from app.comfy.corrections import Mistake, correct, with_flag, with_variables, without_variables
 from app.comfy.flags import known_flags, lacks_package
 from app.comfy.scripts.dry_run import LARGEST_SCRIPT, Start
 from app.comfy.scripts.follow import INTERPRETERS, find_starts
@@ -98,6 +98,14 @@ class Launcher:
     def corrected(self, without_flags: Collection[str], without_settings: Collection[str]) -> str:
         """As `corrected_content`, in the form in which a plan holds a file's bytes."""
         return self.corrected_content(without_flags, without_settings).decode("utf-8", "surrogateescape")
+
+    def extended(self, flags: Collection[str], variables: Mapping[str, str], layout: Layout) -> "Launcher":
+        """The same launcher, passing these flags and setting these variables too, as far as that is safe."""
+        text = self.text
+        for flag in flags:
+            text = with_flag(text, flag, lambda attempt: _follow(self.path, attempt))
+        text = with_variables(text, self.path.suffix.lower(), variables)
+        return _with_mistakes(Launcher(self.path, text, encoding=self.encoding), known_flags(layout))
 
     def can_be_corrected(self, layout: Layout, without_flags: Collection[str]) -> bool:
         """Whether a copy can stand beside it and would be free of its mistakes and of these flags."""

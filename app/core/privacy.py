@@ -2,6 +2,7 @@
 
 import getpass
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,10 +42,14 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def anonymous(text: str) -> str:
+def names_in_paths(text: str) -> tuple[str, ...]:
+    """The names of the users whose folders the text mentions. A log may come from another PC."""
+    return tuple(dict.fromkeys(match[2] for match in re.finditer(_USERS_FOLDER + r"(?=[\\/])", text, re.IGNORECASE)))
+
+
+def anonymous(text: str, known_names: Iterable[str] = ()) -> str:
     """Hides secrets, e-mail addresses, and every part of a user's name. For logs and errors that go to the public."""
-    # A log may come from another PC, so its own paths tell whose it is.
-    names = [match[2] for match in re.finditer(_USERS_FOLDER + r"(?=[\\/])", text, re.IGNORECASE)]
+    names = [*known_names, *names_in_paths(text)]
     text = without_secrets(text)
     for pattern in (_ADDRESS, _USERS_FOLDER, _OTHER_NAMED_PLACES):
         text = _hide(pattern, text)

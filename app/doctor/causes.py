@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 
@@ -37,6 +37,18 @@ class Cause:
     """On a card that Sage cannot use, the card is the cause instead."""
     yields_to: tuple[str, ...] = ()
     """Causes that explain this one's symptoms."""
+    other_maker: Mapping[str, str] = field(default_factory=dict)
+    """The `meaning` and `advice` for an AMD or Intel card, where Repair has nothing to offer."""
+    flags: tuple[str, ...] = ()
+    """Flags of ComfyUI that cure it. Repair adds the first that the launcher lacks."""
+    bad_flags: tuple[str, ...] = ()
+    """Flags that Repair takes out."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables that Repair sets."""
+    names_owner: bool = False
+    """The user needs to know which node or package it was."""
+    from_update: bool = False
+    """A package's update often brings it, and putting that package back is the cure."""
 
 
 @dataclass(frozen=True)
@@ -54,27 +66,44 @@ class Finding:
     """The custom node that is probably involved."""
     link: str | None = None
     command: str | None = None
+    flags: tuple[str, ...] = ()
+    """Flags of ComfyUI that cure it, the likeliest first."""
+    package: str | None = None
+    """The package whose code failed, where the cause does not say."""
 
     @property
     def is_by_hand(self) -> bool:
         return self.kind is CauseKind.NOT_SAGE or causes()[self.id].by_hand
 
+    @property
+    def details(self) -> list[str]:
+        """Sentences on the node, the package and the flag, for those that are known."""
+        facts = (
+            (_("The node is probably {name}."), self.node),
+            (_("It came from {name}."), self.package),
+            (_("The option that avoids it is {name}."), next(iter(self.flags), None)),
+        )
+        return [sentence.format(name=name) for sentence, name in facts if name]
+
+    def for_other_maker(self) -> "Finding":
+        """The same finding, worded for an AMD or Intel card."""
+        texts = causes()[self.id].other_maker
+        return replace(self, meaning=_(texts["meaning"]), advice=_(texts["advice"]), link=None) if texts else self
+
 
 @cache
 def causes() -> Mapping[str, Cause]:
     rows = tomllib.loads(resource_path("doctor", "causes.toml").read_text("utf-8"))["causes"]
-    return {
-        name: Cause(
-            **row | {"kind": CauseKind(row.get("kind", CauseKind.FAULT)), "yields_to": tuple(row.get("yields_to", ()))}
-        )
-        for name, row in rows.items()
-    }
+    for row in rows.values():
+        row.update({key: tuple(value) for key, value in row.items() if isinstance(value, list)})
+        row["kind"] = CauseKind(row.get("kind", CauseKind.FAULT))
+    return {name: Cause(**row) for name, row in rows.items()}
 
 
 def finding(name: str, evidence: str, line: int | None = None, node: str | None = None) -> Finding:
     cause = causes()[name]
     texts = _(cause.title), _(cause.meaning), _(cause.advice)
-    return Finding(name, cause.kind, *texts, evidence, line, node, cause.link, cause.command)
+    return Finding(name, cause.kind, *texts, evidence, line, node, cause.link, cause.command, cause.flags)
 
 
 def root_first(*sources: Iterable[Finding]) -> tuple[Finding, ...]:

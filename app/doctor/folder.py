@@ -15,14 +15,17 @@ from app.core.machine import Layout, Machine
 from app.core.names import parse_metadata_name
 from app.detect.files import names_in, read_text
 from app.doctor import surroundings
-from app.doctor.causes import Finding, finding
+from app.doctor.causes import CauseKind, Finding, finding
 from app.doctor.nodes import lacking_names
+from app.doctor.requirements import requirements_of
 from app.doctor.surroundings import OldRuntime
-from app.resolver.builds import dotted, major_minor
+from app.resolver.builds import dotted, major_minor, version_or_none
 from app.resolver.fit import Mismatch, card_is_unsupported, find_mismatches
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
 from app.resolver.target import Target
+
+_COMPILED_PARTS = ("comfy-kitchen", "comfy-aimdo")
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ def unmet_flags(launcher: Launcher, machine: Machine, layout: Layout) -> list[st
 
 
 def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:
+    yield from _comfyuis_packages(found)
     yield from _packages(found)
     yield from _launchers(found)
     yield from _surroundings(found)
@@ -96,7 +100,25 @@ def examine(found: Survey, monitor: Monitor) -> Iterator[Finding]:
         )
         yield finding("sage-too-old" if too_old else "node-sage-incompatible", evidence, node=lacking.node)
     if found.has_triton and surroundings.long_paths_are_off():
-        yield finding("path-too-long", _("Long paths are switched off in Windows. Only compile nodes need them."))
+        note = finding("path-too-long", _("Long paths are switched off in Windows. Only compile nodes need them."))
+        yield replace(note, kind=CauseKind.HARMLESS)
+
+
+def _comfyuis_packages(found: Survey) -> Iterator[Finding]:
+    packages = found.machine.packages
+    for name, requirement in requirements_of(found.layout).items():
+        present = version_or_none(packages.get(name))
+        is_behind = present is None or any(
+            (needed := version_or_none(each.version)) and each.operator in ("==", ">=") and present < needed
+            for each in requirement.specifier
+        )
+        if name in _COMPILED_PARTS and is_behind:
+            evidence = _("ComfyUI asks for {wanted}, and has {present}.")
+            yield finding("comfy-package-outdated", evidence.format(wanted=requirement, present=present or _("none")))
+    triton = packages.get(TRITON) or packages.get("triton", "0")
+    bitsandbytes = version_or_none(packages.get("bitsandbytes"))
+    if bitsandbytes and bitsandbytes.release < (0, 45, 1) and major_minor(triton) >= (3, 2):
+        yield finding("addon-triton-mismatch", f"bitsandbytes {bitsandbytes}, Triton {triton}")
 
 
 def _packages(found: Survey) -> Iterator[Finding]:

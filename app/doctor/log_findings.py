@@ -4,30 +4,32 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from app.core.i18n import _
 from app.core.machine import Gpu, Machine
+from app.core.privacy import names_in_paths
 from app.doctor.causes import CauseKind, Finding, causes, finding, root_first
 from app.doctor.logs import banner as banners
+from app.doctor.logs import failures as failure_lines
+from app.doctor.logs import jobs
 from app.doctor.logs.banner import Banner, read_banner
+from app.doctor.logs.failures import Failures, find_failures
 from app.doctor.logs.lines import Line
 from app.doctor.logs.log import Log
+from app.doctor.logs.reflow import unflattened
 from app.doctor.logs.runs import last_run
+from app.doctor.outcome import Outcome
+from app.doctor.owners import OwnerKind, blame
 from app.doctor.signs import Sighting, Sign, sightings, signs
+from app.doctor.unknown import UnknownError
 from app.resolver.fit import causes_in_versions
 from app.resolver.rules import Rules
 
 _UNKNOWN_SHOWN = 5
 _SAME_ERROR_LINES = 8
-_FAILURE_PHRASES = ("Exception during processing", "Traceback (most recent call last)", "Fatal Python error")
+_LATEST = 200
 _OF_THE_STACK = re.compile(r"sageattention|sageattn|sage_func|sage attention|/triton/|_inductor")
-_NODE_FOLDER = re.compile(r"custom_nodes[\\/]+([^\\/\"':]+)")
 _HIJACKERS = re.compile(r"custom_nodes/[^/]*(trellis|3d-pack)")
 _LACKS_A_PACKAGE = {"sage-not-installed", "triton-not-installed"}
-
-
-@dataclass(frozen=True)
-class UnknownError:
-    evidence: str
-    line: int
 
 
 @dataclass(frozen=True)
@@ -36,52 +38,128 @@ class Reading:
     unknown: tuple[UnknownError, ...]
     machine: Machine
     """As far as the log tells."""
+    doubt: str | None = None
+    """Why the log does not show a healthy ComfyUI, even apart from its errors."""
+    unknown_leads: bool = False
+    """Whether an unknown error stopped the user, and not any of the causes."""
+    has_started: bool = False
+    """Whether ComfyUI got through its start."""
+    suspects: tuple[str, ...] = ()
+    """The modules and nodes that its errors name, the likeliest first."""
+    notes: tuple[str, ...] = ()
+    user_names: tuple[str, ...] = ()
+    """Those that its paths give away."""
 
 
 def read_log(blocks: Iterable[list[Line]], rules: Rules, card: Gpu | None = None) -> Reading:
-    run = last_run(blocks, [*signs(), *banners.PHRASES, *_FAILURE_PHRASES])
+    run = last_run(map(unflattened, blocks), [*signs(), *banners.PHRASES, *failure_lines.PHRASES, *jobs.PHRASES])
     log, earlier = Log(run.lines), Log(run.earlier)
     banner = read_banner(log, earlier, rules, card)
     seen = list(sightings(log, banner.facts))
+    suspect = [each.position for each in seen if each.sign.suspect]
+    understood = {at for each in seen if not _is_trouble(each) for at in each.positions}
+    found = find_failures(log)
+    trouble = sorted({*found.every} - understood | {each.position for each in seen if _is_trouble(each)})
+    outcome = Outcome.of(log, trouble)
+
+    # What a start has found wrong stays wrong while ComfyUI runs, even if the jobs do without it.
+    seen = [each for each in seen if _still_counts(each, outcome)]
+    failures = Failures(
+        *([at for at in lines if at >= outcome.cured_before] for lines in (found.errors, found.complaints))
+    )
     if any(each.sign.cause in _LACKS_A_PACKAGE for each in seen):
         seen += [each for each in sightings(earlier, banner.facts, log) if each.sign.lasting]
-    seen += _by_versions(log, banner, [each for each in seen if not each.sign.weak])
-    if _faults(each for each in seen if not each.sign.weak) or "job-finished" in banner.facts:
-        seen = [each for each in seen if not each.sign.weak]
-    if banner.card_is_unsupported:
-        seen = [_blaming_the_card(each) for each in seen]
+    seen += _by_versions(log, failures, banner, [each for each in seen if not each.sign.weak])
+    seen = _without_outranked(log, failures, seen, banner)
 
+    standing = sorted(_root_causes(seen), key=lambda each: _urgency(each, log, failures))
+    findings = root_first(_finding(each, log, banner) for each in standing)
+    unexplained = _unexplained(log, failures, seen)
+    explained = [each.position for each in _faults(standing) if each.log is log]
+    expired = [at for at in trouble if at < outcome.cured_before and at not in explained]
+    return Reading(
+        findings,
+        _unknown(log, unexplained),
+        banner.machine,
+        outcome.doubt(suspect, understood),
+        unknown_leads=bool(unexplained) and _stops_later(log, outcome, unexplained[-1], explained),
+        has_started=outcome.started is not None or "got prompt" in log.text,
+        suspects=tuple(
+            dict.fromkeys(name for at in failures.every[::-1][:_UNKNOWN_SHOWN] for name in blame(log, at).suspects)
+        ),
+        notes=_expired_note(log, [at for at in expired if at in found.errors] or expired),
+        user_names=names_in_paths("\n".join(text for _number, text in (*run.earlier, *run.lines))),
+    )
+
+
+def _is_trouble(sighting: Sighting) -> bool:
+    sign = sighting.sign
+    return sign.suspect or bool(sign.cause and not sign.weak and causes()[sign.cause].kind is not CauseKind.HARMLESS)
+
+
+def _still_counts(sighting: Sighting, outcome: Outcome) -> bool:
+    position = sighting.position
+    return position >= outcome.cured_before or outcome.is_in_the_start(position) or not _is_trouble(sighting)
+
+
+def _expired_note(log: Log, expired: list[int]) -> tuple[str, ...]:
+    text = _("Jobs have succeeded since the error in line {number}, so it no longer counts: {text}")
+    return tuple(text.format(number=log.number(at), text=log.quote(at)) for at in expired[-1:])
+
+
+def _stops_later(log: Log, outcome: Outcome, unknown: int, explained: list[int]) -> bool:
+    """Whether the unknown error is in a later job than every known fault, or else ended a start that outlived them."""
+    if not explained:
+        return True
+    if job := log.job_of(unknown):
+        return job > max(map(log.job_of, explained))
+    return outcome.started is None and unknown > max(explained) + _SAME_ERROR_LINES
+
+
+def _without_outranked(log: Log, failures: Failures, seen: list[Sighting], banner: Banner) -> list[Sighting]:
+    """Drops the weak and the broad signs where something better is known."""
+    strong = [each for each in seen if not each.sign.weak]
+    errors = _unexplained(log, failures, strong)
+    is_anothers = bool(errors) and not any(each.sign.weak and each.sign.cause in _LACKS_A_PACKAGE for each in seen)
+    if _faults(strong) or "job-finished" in banner.facts or (is_anothers and blame(log, errors[-1]).sage is False):
+        seen = strong
+    specific = {log.job_of(each.position) for each in _faults(seen) if each.log is log and not each.sign.broad}
+    seen = [
+        replace(each, sign=Sign(None)) if each.sign.broad and log.job_of(each.position) in specific else each
+        for each in seen
+    ]
+    return [_blaming_the_card(each) for each in seen] if banner.card_is_unsupported else seen
+
+
+def _root_causes(seen: list[Sighting]) -> list[Sighting]:
     present = {each.sign.cause for each in seen}
-    standing = [
+    return [
         each
         for each in seen
         if each.sign.cause and present.isdisjoint((*each.sign.yields_to, *causes()[each.sign.cause].yields_to))
     ]
-    standing.sort(key=lambda each: _urgency(each, log))
-    findings = (_finding(each, log) for each in standing)
-    return Reading(root_first(findings), _unknown(log, seen), banner.machine)
 
 
 def _faults(seen: Iterable[Sighting]) -> list[Sighting]:
     return [each for each in seen if each.sign.cause and causes()[each.sign.cause].kind.is_fault]
 
 
-def _by_versions(log: Log, banner: Banner, seen: list[Sighting]) -> Iterator[Sighting]:
+def _by_versions(log: Log, failures: Failures, banner: Banner, seen: list[Sighting]) -> Iterator[Sighting]:
     """Versions that do not fit count only where they can explain what happened: many such pairs do run."""
     ours = [
         position
-        for position in _unexplained(log, [each for each in seen if each.sign.cause != "silent-fallback"])
+        for position in _unexplained(log, failures, [each for each in seen if each.sign.cause != "silent-fallback"])
         if any(_OF_THE_STACK.search(log.plain[at]) for at in (position, *log.trace(position)))
     ]
     if ours and banner.card_is_unsupported:
         yield Sighting(Sign("gpu-unsupported"), log, ours[0])
-    only_a_list = "got prompt" not in log.text and "starting server" not in log.text and not log.failures
+    only_a_list = "got prompt" not in log.text and "starting server" not in log.text and not failures.errors
     for cause, package in causes_in_versions(banner.machine, banner.target):
         source, position = banner.places[package]
         if cause == "torch-cpu-build":
             counts = source is log and "cpu-wanted" not in banner.facts and "+cpu" in banner.machine.packages["torch"]
         elif cause == "triton-duplicate":
-            counts = source is log or any("triton" in log.plain[at] for at in log.failures)
+            counts = source is log or any("triton" in log.plain[at] for at in failures.errors)
         elif package == "torch":
             # Some builds hold code for more old cards than the rules promise.
             got_further = "100%|" in log.text or ("old-card" in banner.facts and bool(ours or _faults(seen)))
@@ -99,35 +177,39 @@ def _blaming_the_card(sighting: Sighting) -> Sighting:
     return sighting
 
 
-def _urgency(sighting: Sighting, log: Log) -> tuple[int, int, int]:
+def _urgency(sighting: Sighting, log: Log, failures: Failures) -> tuple[int, int, int]:
     """What stopped the last job comes before older errors, and those before a complaint at start-up."""
     assert sighting.sign.cause
     if sighting.log is not log or causes()[sighting.sign.cause].kind is CauseKind.HARMLESS:
         return 0, 0, sighting.position
-    fatal = any(abs(sighting.position - at) <= 1 for at in log.failures)
+    fatal = any(abs(sighting.position - at) <= 1 for at in failures.errors)
     in_a_job = log.job_of(sighting.position)
     return -in_a_job, 0 if in_a_job or fatal else 1, sighting.position
 
 
-def _finding(sighting: Sighting, run: Log) -> Finding:
+def _finding(sighting: Sighting, run: Log, banner: Banner) -> Finding:
     cause, log, position = sighting.sign.cause, sighting.log, sighting.position
     assert cause
-    suspects: list[int] = []
+    found = finding(cause, log.quote(position, sighting.last), log.number(position))
     if cause == "sdpa-hijacked":
-        suspects = [at for at, _match in run.matches(_HIJACKERS)]
-    elif cause == "node-sage-incompatible":
-        suspects = log.trace(position)[::-1]
-    node = next((match[1].strip() for at in suspects if (match := _NODE_FOLDER.search(log.original(at)))), None)
-    return finding(cause, log.quote(position, sighting.last), log.number(position), node)
+        found = replace(found, node=next((blame(run, at).node for at, _match in run.matches(_HIJACKERS)), None))
+    elif causes()[cause].names_owner:
+        blamed = blame(log, position)
+        found = replace(found, node=blamed.node, package=blamed.owner if blamed.kind is OwnerKind.PACKAGE else None)
+    found = replace(found, flags=(*sighting.sign.flags, *found.flags))
+    return found.for_other_maker() if "other-maker" in banner.facts else found
 
 
-def _unexplained(log: Log, seen: list[Sighting]) -> list[int]:
+def _unexplained(log: Log, failures: Failures, seen: list[Sighting]) -> list[int]:
+    """The errors that no sighting accounts for, and the first complaint of each job or start that has no error."""
     here = [each for each in seen if each.log is log]
     faults = {each.position for each in _faults(here)}
-    jobs = {log.job_of(position) for position in faults}
+    faulty_jobs = {log.job_of(position) for position in faults}
     never_started = "starting server" not in log.text and "got prompt" not in log.text
     is_basic = any(causes()[each.sign.cause or ""].basic for each in _faults(seen))
-    known = {each.position for each in here if each.sign.cause != "silent-fallback"}
+    known = {
+        at for each in here if each.sign.cause != "silent-fallback" and not each.sign.suspect for at in each.positions
+    }
 
     def explained(position: int) -> bool:
         if position in known or not faults.isdisjoint(
@@ -135,17 +217,23 @@ def _unexplained(log: Log, seen: list[Sighting]) -> list[int]:
         ):
             return True
         job = log.job_of(position)
-        return job in jobs if job else never_started and is_basic
+        return job in faulty_jobs if job else never_started and is_basic
 
-    return [position for position in log.failures[-200:] if not explained(position)]
+    errors = [position for position in failures.errors[-_LATEST:] if not explained(position)]
+    accounted = faulty_jobs | set(map(log.job_of, errors))
+    complaints: dict[int, int] = {}
+    for position in failures.complaints[-_LATEST:]:
+        if log.job_of(position) not in accounted and not explained(position):
+            complaints.setdefault(log.job_of(position), position)
+    return sorted((*errors, *complaints.values()))
 
 
-def _unknown(log: Log, seen: list[Sighting]) -> tuple[UnknownError, ...]:
+def _unknown(log: Log, unexplained: list[int]) -> tuple[UnknownError, ...]:
     """The latest first. An error that is printed as a heading and again below its traceback is one."""
     found: list[UnknownError] = []
-    for position in reversed(_unexplained(log, seen)):
+    for position in reversed(unexplained):
         text = log.quote(position)
         message = re.sub(r"^.*?(processing ?!!!|Message:\**)", "", text).strip()
         if len(found) < _UNKNOWN_SHOWN and not any(message in other.evidence for other in found):
-            found.append(UnknownError(text, log.number(position)))
+            found.append(UnknownError.of(text, log.number(position), blame(log, position)))
     return tuple(found)

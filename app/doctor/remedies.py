@@ -1,5 +1,6 @@
 """From causes to an ordinary plan."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,10 +9,15 @@ from app.comfy.launchers import REPAIRED
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Machine
+from app.core.names import canonical_name
 from app.core.plan import Action, FileChange, Part, Plan, Step
+from app.doctor.causes import Finding
+from app.doctor.changes import Change
 from app.doctor.folder import Survey
 from app.doctor.launcher_remedies import file_step, launcher_steps
+from app.doctor.put_back import put_back_steps
 from app.resolver import TorchWish, Wishes, upstream
+from app.resolver.extras import extra_names
 from app.resolver.fit import ORDINARY_CARD, causes_in_versions
 from app.resolver.index import Index
 from app.resolver.resolve import resolve
@@ -20,23 +26,37 @@ from app.resolver.steps import after
 from app.resolver.target import Target
 from app.resolver.wishes import Bundled
 
-_NEW_TORCH = {"torch-cpu-build", "torch-gpu-arch-mismatch"}
+_NEW_TORCH = {"torch-cpu-build", "torch-gpu-arch-mismatch", "torch-too-old"}
 _NEW_SAGE = {
     "sage-not-installed", "sage-torch-abi-mismatch", "sage-too-old", "source-build-failed", "wrong-python",
     "black-output", "native-abort", "sage-build-faulty",
 }  # fmt: skip
 _NEW_TRITON = {
     "triton-not-installed", "triton-torch-mismatch", "triton-gpu-mismatch", "triton-duplicate", "wrong-python",
-    "cc-env-broken", "triton-build-faulty",
+    "cc-env-broken", "triton-build-faulty", "triton-build-failed",
 }  # fmt: skip
-_REINSTALLED = {"triton-duplicate": TRITON, "sage-torch-abi-mismatch": SAGE}
+_REINSTALLED = {"triton-duplicate": TRITON, "triton-build-failed": TRITON, "sage-torch-abi-mismatch": SAGE}
 """A log can show that these are damaged though their versions look right."""
 
 
-def repair_plan(found: Survey, causes: Collection[str], index: Index, bundled: Bundled) -> Plan:
-    plan = _package_plan(found, set(causes), index, bundled)
+def repair_plan(
+    found: Survey,
+    causes: Collection[str],
+    index: Index,
+    bundled: Bundled,
+    *,
+    findings: Sequence[Finding] = (),
+    put_back: Sequence[Change] = (),
+) -> Plan:
+    """`findings` tell which flags and add-ons the causes call for. `put_back` are the changes to be reversed."""
+    wanted = {name for each in findings if each.id == "addon-not-installed" for name in _add_ons_named(each, index)}
+    old_torch = next((each.before for each in put_back if each.name == "torch"), None)
+    plan = _package_plan(found, set(causes), index, bundled, wanted, old_torch)
+    planned = {step.name for step in plan.steps}
+    returning = put_back_steps([each for each in put_back if each.name not in planned], found.target, index)
+    plan = replace(plan, steps=(*plan.steps, *returning))
     finished = after(found.machine, plan.steps)
-    launchers = list(launcher_steps(found, finished, causes))
+    launchers = list(launcher_steps(found, finished, causes, findings))
     steps = (*plan.steps, *_runtime_steps(found), *_leftover_steps(found), *launchers, *_cache_steps(found, causes))
     change = plan.torch_change if plan.torch_change and plan.torch_change.included else None
     notes = [change.summary] if change else []
@@ -55,7 +75,14 @@ def repair_plan(found: Survey, causes: Collection[str], index: Index, bundled: B
     )
 
 
-def _package_plan(found: Survey, causes: set[str], index: Index, bundled: Bundled) -> Plan:
+def _add_ons_named(finding: Finding, index: Index) -> set[str]:
+    words = canonical_name(finding.evidence).replace("flashattention2", "flash-attn")
+    return {name for name in extra_names(index.rules) if re.search(rf"\b{name}(?![\w-])", words)}
+
+
+def _package_plan(
+    found: Survey, causes: set[str], index: Index, bundled: Bundled, add_ons: set[str], old_torch: str | None
+) -> Plan:
     damaged = {name for cause, name in _REINSTALLED.items() if cause in causes} | found.other_python.keys()
     machine = _with_damage(found.machine, damaged, index)
     faults = list(causes_in_versions(machine, found.target))
@@ -65,10 +92,15 @@ def _package_plan(found: Survey, causes: set[str], index: Index, bundled: Bundle
     wishes = Wishes(
         parts=frozenset({Part.SAGE} if causes & _NEW_SAGE else ()),
         torch=TorchWish.IF_NEEDED if causes & _NEW_TORCH else TorchWish.KEEP,
-        extras=frozenset(broken),
+        extras=frozenset(broken | add_ons),
     )
+    if "torch-too-old" in causes:
+        wishes = replace(wishes, torch=TorchWish.RECOMMENDED)
     plan = resolve(machine, index, wishes, bundled)
-    if "torch-family-mismatch" in causes and not causes & _NEW_TORCH:
+    if old_torch and not causes & _NEW_TORCH:
+        with suppress(SageUpError):  # that build is not on offer
+            plan = resolve(machine, index, replace(wishes, versions={"torch": old_torch}), bundled)
+    elif "torch-family-mismatch" in causes and not causes & _NEW_TORCH:
         with suppress(SageUpError):  # no set is known for this torch
             plan = resolve(
                 machine, index, replace(wishes, versions={"torch": machine.packages.get("torch", "")}), bundled
@@ -119,7 +151,7 @@ def _leftover_steps(found: Survey) -> Iterator[Step]:
 
 
 def _cache_steps(found: Survey, causes: Collection[str]) -> Iterator[Step]:
-    if "triton-cache-stale" not in causes:
+    if {"triton-cache-stale", "triton-build-failed"}.isdisjoint(causes):
         return
     reason = _("This is outside ComfyUI's folder. Triton makes these files again by itself, so Undo leaves them be.")
     for cache, helpers in found.caches.items():

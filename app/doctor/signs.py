@@ -33,6 +33,12 @@ class Sign:
     """It counts only if nothing else is wrong and no job has finished."""
     lasting: bool = False
     """It still counts in the next run, if that lacks a package."""
+    broad: bool = False
+    """Many causes print it, so it yields to any other fault of the same job."""
+    suspect: bool = False
+    """It names no cause, but a job that prints it is no sign of health."""
+    flags: tuple[str, ...] = ()
+    """Flags that cure this form, to be tried before those of its cause."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,10 @@ class Sighting:
     log: Log
     position: int
     last: int | None = None
+
+    @property
+    def positions(self) -> range:
+        return range(self.position, (self.last or self.position) + 1)
 
 
 @cache
@@ -63,6 +73,8 @@ def sightings(log: Log, facts: frozenset[str], whole: Log | None = None) -> Iter
         for first, last in spans:
             place = _Place(log, first, last, whole or log)
             fitting = (sign for sign in candidates if sign.when <= facts and sign.unless.isdisjoint(facts))
+            if log.is_sageups(first):  # the errors that SageUp quotes are ones that it has dealt with
+                fitting = (sign for sign in fitting if "sageup-" in (sign.cause or ""))
             if sign := next((sign for sign in fitting if all(map(place.meets, sign.conditions))), None):
                 yield Sighting(sign, log, first, last)
 
@@ -106,4 +118,5 @@ def _parse(row: dict[str, Any], terms: Mapping[str, str]) -> Sign:
         if key in row
     )
     when, unless = frozenset(row.pop("when", ())), frozenset(row.pop("unless", ()))
-    return Sign(row.pop("cause", None), conditions, when, unless, tuple(row.pop("yields_to", ())), **row)
+    yields_to, flags = tuple(row.pop("yields_to", ())), tuple(row.pop("flags", ()))
+    return Sign(row.pop("cause", None), conditions, when, unless, yields_to, flags=flags, **row)

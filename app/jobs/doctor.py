@@ -5,26 +5,39 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import BinaryIO
 
 from app.catalog.index import curated_rules
 from app.changes.outside_updates import describe_updates
 from app.changes.state_folder import POINTS
+from app.comfy.flags import can_use_card
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress, Stage
 from app.core.i18n import _
 from app.core.machine import Gpu, Layout, Machine
 from app.core.report import Check
-from app.detect.files import is_dir, names_in
-from app.doctor.causes import CauseKind, Finding, root_first
+from app.detect.files import is_dir, is_file, names_in
+from app.doctor.causes import CauseKind, Finding, causes, root_first
+from app.doctor.changes import Change, changes_since
+from app.doctor.culprits import blamed_change, ranked
 from app.doctor.folder import examine, survey
-from app.doctor.log_findings import Reading, UnknownError, read_log
+from app.doctor.good_job import FAILED_JOB, read_good_job
+from app.doctor.log_findings import Reading, read_log
 from app.doctor.logs.lines import Line, read_lines
+from app.doctor.unknown import UnknownError
 from app.jobs.inspect import load_machine
 from app.jobs.undo import history
 
 LogSource = Path | bytes | BinaryIO
+
+
+class Verdict(StrEnum):
+    FAULT = "fault"
+    UNKNOWN = "unknown"
+    """There is an error of no known cause, or no evidence either way."""
+    HEALTHY = "healthy"
 
 
 @dataclass(frozen=True)
@@ -38,35 +51,71 @@ class Diagnosis:
     """The file that was read."""
     tests: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    """Why ComfyUI cannot be called healthy, even apart from its errors."""
+    unknown_leads: bool = False
+    """Whether it was an unknown error that stopped the user, though there are known faults too."""
+    changes: tuple[Change, ...] = ()
+    """What differs from the last good job, the likeliest culprit first. Empty unless there is trouble or doubt."""
+    user_names: tuple[str, ...] = ()
+    """Those that the log gives away, to be kept out of a report."""
+    only_files: bool = False
+    """Whether no log was there to read."""
 
     @property
     def problems(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.causes if each.kind is not CauseKind.HARMLESS)
 
     @property
+    def verdict(self) -> Verdict:
+        if any(each.kind.is_fault for each in self.causes):
+            return Verdict.FAULT
+        return Verdict.UNKNOWN if self.problems or self.unknown or self.doubt else Verdict.HEALTHY
+
+    @property
+    def leads_with_cause(self) -> bool:
+        return self.verdict is Verdict.FAULT and not (self.unknown and self.unknown_leads)
+
+    @property
     def headline(self) -> str:
-        if self.problems and self.problems[0].kind.is_fault:
+        if self.leads_with_cause:
             return self.problems[0].title
-        if self.unknown or self.problems:
+        if self.unknown:
+            return self.unknown[0].title
+        if self.problems:
             return _("There is an error that SageUp does not know")
+        if self.doubt and self.only_files and not self.changes:
+            return _("No problem was found in the files")
+        if self.doubt:
+            return _("SageUp cannot tell whether all is well")
         return _("Only harmless notices") if self.causes else _("No problem was found")
+
+    @property
+    def next_step(self) -> str | None:
+        """What to paste, where there is neither an error nor a sign of health."""
+        if self.problems or self.unknown or not self.doubt:
+            return None
+        advice = _(
+            "If something fails, make it happen again. Then copy all the text of ComfyUI's black window, "
+            "from its first line to its last, and give that to the doctor."
+        )
+        return f"{self.doubt} {advice}"
 
 
 def diagnose_log(source: LogSource, monitor: Monitor) -> Diagnosis:
-    reading = _read(source, monitor)
-    return Diagnosis(
-        reading.causes, reading.unknown, reading.machine, str(source) if isinstance(source, Path) else None
-    )
+    return _of_reading(_read(source, monitor), source)
 
 
 def diagnose_folder(
     folder: Path | Layout, monitor: Monitor, *, log: LogSource | None = None, machine_file: Path | None = None
 ) -> Diagnosis:
-    """Checks an install. Without `log` it reads ComfyUI's own, unless the packages have changed since."""
+    """Checks an install. Without `log` it reads ComfyUI's own, or else tries a start if something has changed."""
     monitor.emit(Stage(_("Checking your ComfyUI")))
     machine = load_machine(folder, machine_file)
     found = survey(machine, curated_rules())
     seen = list(examine(found, monitor))
+    good_job = read_good_job(found.layout)
+    changes = changes_since(good_job, machine, with_driver=machine_file is None) if good_job else []
     reading = None
     if log is not None:
         reading = _read(log, monitor, machine.gpu)
@@ -74,13 +123,55 @@ def diagnose_folder(
         with suppress(SageUpError):
             reading = _read(log, monitor, machine.gpu)
         monitor.check_cancelled()
-    return Diagnosis(
-        root_first(reading.causes if reading else (), seen),
-        reading.unknown if reading else (),
-        machine,
-        str(log) if reading and isinstance(log, Path) else None,
-        notes=(*describe_updates(machine, history(found.layout)), *found.doubts),
+    if reading is None and changes and not any(each.kind.is_fault and causes()[each.id].basic for each in seen):
+        reading = _failed_start(machine, monitor)
+    diagnosis = _of_reading(reading, log) if reading else _of_files(machine, is_proved=bool(good_job and not changes))
+
+    changes = ranked(changes, reading, machine) if reading else changes
+    blamed = list(blamed_change(changes)) if diagnosis.unknown_leads else []
+    # A fault in the files may well be what is behind an error in Sage, but hardly behind one elsewhere.
+    may_be_ours = any(each.involves_sage is not False for each in diagnosis.unknown[:1])
+    is_explained = bool(blamed) or (may_be_ours and not diagnosis.problems)
+    diagnosis = replace(
+        diagnosis,
+        causes=root_first(blamed, diagnosis.causes, seen),
+        machine=machine,
+        unknown_leads=diagnosis.unknown_leads and not is_explained,
+        notes=(*diagnosis.notes, *describe_updates(machine, history(found.layout)), *found.doubts),
     )
+    return diagnosis if diagnosis.verdict is Verdict.HEALTHY else replace(diagnosis, changes=tuple(changes))
+
+
+def _of_reading(reading: Reading, source: LogSource | None) -> Diagnosis:
+    return Diagnosis(
+        reading.causes,
+        reading.unknown,
+        reading.machine,
+        str(source) if isinstance(source, Path) else None,
+        notes=reading.notes,
+        doubt=reading.doubt,
+        unknown_leads=reading.unknown_leads,
+        user_names=reading.user_names,
+    )
+
+
+def _of_files(machine: Machine, *, is_proved: bool) -> Diagnosis:
+    doubt = None if is_proved else _("SageUp has not seen a job succeed with this ComfyUI as it is now.")
+    return Diagnosis((), (), machine, doubt=doubt, only_files=True)
+
+
+def _failed_start(machine: Machine, monitor: Monitor) -> Reading | None:
+    """Starts ComfyUI once, without other people's nodes. A start that fails leaves no log of its own."""
+    from app.verify.startup import check_startup
+
+    assert machine.layout is not None
+    monitor.emit(Stage(_("Trying whether ComfyUI starts")))
+    with suppress(SageUpError):  # its Python cannot be run here
+        startup = check_startup(machine.layout, monitor, on_gpu=can_use_card(machine.gpu is not None, machine.packages))
+        if startup and startup.output:
+            return _read(startup.output.encode(errors="replace"), monitor, machine.gpu)
+    monitor.check_cancelled()
+    return None
 
 
 def with_compile_test(diagnosis: Diagnosis, monitor: Monitor) -> Diagnosis:
@@ -139,7 +230,7 @@ def _read(source: LogSource, monitor: Monitor, card: Gpu | None = None) -> Readi
 
 
 def _own_log(layout: Layout) -> Path | None:
-    """The newest log of ComfyUI-Manager or Comfy Desktop, unless the packages have changed since it was written."""
+    """The newest log of ComfyUI-Manager, Comfy Desktop or our node, unless the packages have changed since."""
     folders = [layout.custom_nodes.parent / "user", layout.comfy_dir, layout.root / "logs"]
     if layout.kind == "desktop" and (roaming := os.environ.get("APPDATA")):
         folders.append(Path(roaming, "ComfyUI", "logs"))
@@ -149,6 +240,7 @@ def _own_log(layout: Layout) -> Path | None:
         for name in names_in(folder)
         if name.lower().startswith("comfyui") and name.endswith(".log") and ".prev" not in name
     ]
+    logs += filter(is_file, [layout.state_dir / FAILED_JOB])
     with suppress(OSError):
         changes = (layout.site_packages, layout.root / POINTS)
         changed = max((path.stat().st_mtime for path in changes if is_dir(path)), default=0)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from app.core.logs import describe_for_report
 from app.core.machine import Machine
+from app.core.privacy import anonymous
 from app.core.report import Check, Report
 from app.doctor.causes import causes
 from app.jobs.doctor import Diagnosis
@@ -18,11 +19,19 @@ def help_report(diagnosis: Diagnosis) -> str:
     tests = [*map(_check, diagnosis.tests), *(_last_test(measurement.report) if measurement else ())]
     sections = {
         "Versions": ["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in _versions(machine))],
-        "Findings": [*_findings(diagnosis), *(f"- {note}" for note in diagnosis.notes)] or ["None."],
+        "Findings": [
+            f"Verdict: {diagnosis.verdict}.",
+            "",
+            *_findings(diagnosis),
+            *(f"- {note}" for note in diagnosis.notes),
+        ],
+        "Changed since the last good job": [
+            f"- {each.name}: {each.before or 'absent'} → {each.now or 'absent'}" for each in diagnosis.changes
+        ],
         "Test results": tests or ["No test was run on this setup."],
     }
-    body = "\n\n".join("\n".join([f"### {title}", "", *lines]) for title, lines in sections.items())
-    return describe_for_report(body) + "\n"
+    body = "\n\n".join("\n".join([f"### {title}", "", *lines]) for title, lines in sections.items() if lines)
+    return describe_for_report(anonymous(body, diagnosis.user_names)) + "\n"
 
 
 def _versions(machine: Machine) -> Iterator[tuple[str, str]]:
@@ -40,7 +49,8 @@ def _findings(diagnosis: Diagnosis) -> Iterator[str]:
         node = f" Node: {each.node}." if each.node else ""
         yield f"- **{causes()[each.id].title}** (`{each.id}`, {each.kind}).{node}\n{_quoted(each.evidence)}"
     for error in diagnosis.unknown:
-        yield f"- **Unknown error**\n{_quoted(error.evidence)}"
+        owner = f" in {error.owner}" if error.owner else ""
+        yield f"- **Unknown error**{owner}\n{_quoted(error.evidence)}"
 
 
 def _quoted(text: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from app.catalog.index import bundled, curated_rules, current_index
 from app.core.events import Monitor
 from app.core.plan import Action
-from app.doctor.causes import root_first
+from app.doctor.causes import causes, root_first
 from app.doctor.folder import survey
 from app.doctor.remedies import repair_plan
 from app.jobs.doctor import Diagnosis, diagnose_folder
@@ -17,7 +17,14 @@ from app.resolver import Wishes
 def propose_repair(diagnosis: Diagnosis, machine_file: Path | None = None) -> Proposal:
     """Makes the plan that cures what the diagnosis of a folder found. Needs no network."""
     found = survey(diagnosis.machine, curated_rules())
-    plan = repair_plan(found, [each.id for each in diagnosis.causes], current_index(), bundled())
+    plan = repair_plan(
+        found,
+        [each.id for each in diagnosis.causes],
+        current_index(),
+        bundled(),
+        findings=diagnosis.causes,
+        put_back=[each for each in diagnosis.changes if each.put_back],
+    )
     return Proposal(found.layout, diagnosis.machine, plan, Wishes(), machine_file)
 
 
@@ -38,5 +45,11 @@ def repair(
 def what_is_left(before: Diagnosis, proposal: Proposal, monitor: Monitor) -> Diagnosis:
     """Diagnoses the folder again after a repair. The old log still speaks for what no repair can cure."""
     now = diagnose_folder(proposal.layout, Monitor(monitor.emit), machine_file=proposal.machine_file)
-    uncured = (each for each in before.causes if each.line and each.is_by_hand)
-    return replace(now, causes=root_first(uncured, now.causes), unknown=before.unknown)
+    put_back = {each.name for each in before.changes if each.put_back} & {step.name for step in proposal.plan.steps}
+    uncured = (
+        each
+        for each in before.causes
+        if each.line and each.is_by_hand and not (put_back and causes()[each.id].from_update)
+    )
+    unknown = now.unknown or (() if put_back else before.unknown)
+    return replace(now, causes=root_first(uncured, now.causes), unknown=unknown, user_names=before.user_names)

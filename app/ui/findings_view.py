@@ -19,10 +19,12 @@ from app.ui.kit.panels import card, item, listing, section
 def findings(diagnosis: Diagnosis) -> list[MaybeWidget]:
     harmless = [each for each in diagnosis.causes if each.kind is causes.CauseKind.HARMLESS]
     tests = [item("ok" if test.passed else "error", test.detail) for test in diagnosis.tests]
+    known, unknown = list(map(_finding, diagnosis.problems)), [_unknown(diagnosis)] if diagnosis.unknown else []
+    changes = [item("warning" if each.put_back else "info", each.sentence) for each in diagnosis.changes]
     return [
         listing(*tests) if tests else None,
-        *map(_finding, diagnosis.problems),
-        _unknown(diagnosis) if diagnosis.unknown else None,
+        *([*known, *unknown] if diagnosis.leads_with_cause else [*unknown, *known]),
+        section(_("What has changed since the last good job"), listing(*changes)) if changes else None,
         section(_("Harmless notices"), *map(_finding, harmless)) if harmless else None,
     ]
 
@@ -46,7 +48,7 @@ def _finding(each: Finding) -> QWidget:
         "warning" if each.kind.is_fault else "info",
         text(each.title, "strong"),
         text(each.meaning),
-        text(_("The node is probably {name}.").format(name=each.node)) if each.node else None,
+        *map(text, each.details),
         _evidence(each.line, each.evidence),
         text(each.advice),
         _evidence(None, command) if command else None,
@@ -58,7 +60,7 @@ def _unknown(diagnosis: Diagnosis) -> QWidget:
     return _card(
         "warning",
         text(_("SageUp does not know this error, and will not guess. Copy a report and ask for help with it.")),
-        *(_evidence(error.line, error.evidence) for error in diagnosis.unknown),
+        *(part for each in diagnosis.unknown for part in (_evidence(each.line, each.evidence), text(each.explanation))),
     )
 
 

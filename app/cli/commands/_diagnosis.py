@@ -22,24 +22,30 @@ def log_source(path: Path) -> LogSource:
 
 
 def diagnosis_text(diagnosis: Diagnosis) -> str:
-    leads_with_fault = bool(diagnosis.problems) and diagnosis.problems[0].kind.is_fault
-    paragraphs = [] if leads_with_fault else [diagnosis.headline]
-    paragraphs += [_finding(number, each) for number, each in enumerate(diagnosis.causes, 1)]
+    known = [_finding(number, each) for number, each in enumerate(diagnosis.causes, 1)]
+    unknown = []
     if diagnosis.unknown:
         heading = _("SageUp does not know this error, and will not guess. Copy a report and ask for help with it.")
-        paragraphs.append("\n   ".join([heading, *(_at(each.line, each.evidence) for each in diagnosis.unknown)]))
+        lines = (line for each in diagnosis.unknown for line in (_at(each.line, each.evidence), each.explanation))
+        unknown.append("\n   ".join([heading, *lines]))
+    if diagnosis.leads_with_cause:
+        paragraphs = [*known, *unknown]
+    else:
+        paragraphs = [diagnosis.headline, diagnosis.next_step or "", *unknown, *known]
+    if diagnosis.changes:
+        heading = _("What has changed since the last good job")
+        paragraphs.append("\n   ".join([heading, *(each.sentence for each in diagnosis.changes)]))
     paragraphs.append("\n".join([*(test.detail for test in diagnosis.tests), *diagnosis.notes]))
     return "\n\n".join(filter(None, paragraphs))
 
 
 def _finding(number: int, each: Finding) -> str:
     title = _("Harmless: {title}").format(title=each.title) if each.kind is CauseKind.HARMLESS else each.title
-    node = _("The node is probably {name}.").format(name=each.node) if each.node else None
     lines = (
         f"{number}. {title}",
         _at(each.line, each.evidence),
         each.meaning,
-        node,
+        *each.details,
         each.advice,
         each.command,
         each.link,

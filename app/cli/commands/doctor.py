@@ -9,6 +9,8 @@ from app.detect.files import is_dir
 from app.jobs.doctor import diagnose_folder, diagnose_log, with_compile_test
 from app.jobs.help_report import help_report
 
+_FIELDS = ("verdict", "causes", "unknown", "headline", "next_step", "changes", "log", "tests", "notes")
+
 
 @job_command
 @click.argument("subject", metavar="LOG|DIR|-", type=click.Path(path_type=Path, readable=False, allow_dash=True))
@@ -29,7 +31,7 @@ def command(
         diagnosis = diagnose_log(log_source(subject), terminal.monitor)
     if compile_test:
         diagnosis = with_compile_test(diagnosis, terminal.monitor)
-    data = {name: getattr(diagnosis, name) for name in ("causes", "unknown", "headline", "log", "tests", "notes")}
+    data = {name: getattr(diagnosis, name) for name in _FIELDS}
     if report:
         markdown = help_report(diagnosis)
         return Result(data | {"report": markdown}, markdown)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from app.core.machine import Gpu, Machine
 from app.detect.cards import gpu_named
+from app.doctor.logs.failures import find_failures
+from app.doctor.logs.jobs import ended_jobs
 from app.doctor.logs.log import Log
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON, Rules
@@ -30,15 +32,22 @@ _LISTED = re.compile(
 _CHANGED = re.compile(r"successfully (un)?installed (.*)")
 _EXECUTABLE = re.compile(r"python executable: ?(.+)")
 _SAGE_ON = re.compile(
-    r"using sage ?attention(?! mode: disabled)|attention to use sageattn|main\.py[^\n\[]*--use-sage-attention"
+    r"using\ssage\s?attention(?! mode: disabled)|attention to use sageattn|main\.py[^\n\[]*--use-sage-attention"
     r"|attention.mode\W+sageattn|sage ?attention (is )?(enabled|patch)"
 )
 _SAGE_FORCED = re.compile(r"(mode|to use|kernel)\W+sageattn_qk_int8")
+_SAGE3_ON = re.compile(
+    r"(mode|to use|using)\W+(sageattn_?3|sage ?attention ?3)|/sageattn3/|in (sageattn3|attention3_sage)"
+)
 _PYTORCH_ATTENTION = re.compile(r"using (pytorch|xformers)( cross)? attention(?! in)")
 _CPU_WANTED = re.compile(
-    r"main\.py[^\n\[]*--(cpu|directml)(?![\w-])|run_cpu\.bat|using directml|device: (mps|privateuse)"
+    r"main\.py[^\n\[]*--(cpu|directml)(?![\w-])|run_cpu\.bat|using directml|device: (cpu\n|mps|privateuse)"
 )
 _SYSTEM_PYTHON = re.compile(r"appdata/local/(programs/)?python|windowsapps|:/(program files/)?python3\d|conda")
+_OTHER_MAKERS_CODE = re.compile(
+    r"triton/backends/(amd|intel)/(compiler|driver)\.py', line \d+, in (?!<module>|is_active)|hip_utils|_rocm_sdk"
+    r"|hip (error|out of memory)|hiperror|miopen|torch/xpu/|zluda"
+)
 _TRITON_MODULE = "triton-module"
 """Its version does not say which of the two packages brought it."""
 _REPORTS_MISSING_TRITON = (0, 3, 37)
@@ -82,12 +91,12 @@ def read_banner(log: Log, earlier: Log, rules: Rules, card: Gpu | None = None) -
         packages={name: version for name, version in packages.items() if version},
     )
     target = Target.of(machine, Index(rules))
-    return Banner(machine, target, _card_facts(machine, target) | _run_facts(log, machine), places)
+    return Banner(machine, target, _card_facts(machine, target, log) | _run_facts(log, machine), places)
 
 
-def _card_facts(machine: Machine, target: Target) -> dict[str, bool]:
+def _card_facts(machine: Machine, target: Target, log: Log) -> dict[str, bool]:
     card, torch = target.card, target.torch
-    other_torch = torch is not None and torch.kind == "other"
+    other_torch = torch.kind == "other" if torch else card is None and log.holds(_OTHER_MAKERS_CODE)
     return {
         "old-card": card is not None and card < TURING,
         "turing": card == TURING,
@@ -101,17 +110,19 @@ def _card_facts(machine: Machine, target: Target) -> dict[str, bool]:
 def _run_facts(log: Log, machine: Machine) -> dict[str, bool]:
     executable, sage_on = _first(_EXECUTABLE, log) or "", log.holds(_SAGE_ON)
     version = _COMFYUI.search(log.text)
+    jobs, errors = ended_jobs(log), find_failures(log).errors
     bars = re.findall(r"(\d+)%\|", log.text)
     in_portable = re.search(r"windows_portable[^\n]*/comfyui|python_embedd?ed", log.text)
     return {
         "cpu-wanted": log.holds(_CPU_WANTED),
         "sage-on": sage_on,
+        "sage3-on": log.holds(_SAGE3_ON),
         "sage-forced": log.holds(_SAGE_FORCED),
         "sage-not-asked": log.holds(_PYTORCH_ATTENTION) and not sage_on,
         "sage-listed": SAGE in machine.packages,
         "triton-listed": TRITON in machine.packages or "triton" in machine.packages,
         "comfyui-blames-sage": not version or tuple(map(int, version.groups())) < _REPORTS_MISSING_TRITON,
-        "job-finished": "prompt executed in" in log.text and not log.failures,
+        "job-finished": bool(jobs) and not (errors and errors[-1] >= jobs[-1].first),
         "stopped-at-step-0": bars[-1:] == ["0"] and "prompt executed" not in log.text.rpartition("%|")[2],
         "runs-system-python": bool(_SYSTEM_PYTHON.search(executable)),
         "portable-with-other-python": bool(executable and in_portable)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from app.doctor.logs.lines import Line
 from app.doctor.logs.phrases import Haystack, plain
+from app.doctor.logs.reflow import unflattened, unwrapped
 
 _NEAR = 4
 _LONGEST_TRACE = 400
@@ -16,7 +17,7 @@ _EVIDENCE_LENGTH = 400
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6} - ")
 _PREFIX = re.compile(
     r"""(?: \s*(?:
-        \[?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?\]? | \[?\d\d:\d\d:\d\d[\d.,]*\]?
+        \[?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?\]? | \[?\d\d:\d\d:\d\d[\d.,]*\]?
       | \[(?i:info|warning|warn|error|debug|critical|stderr|stdout|comfyui[\w/-]*)\] | (?:INFO|WARNING|ERROR):root:
       | [EWI]\d{4}\ [\d:.]+\ \d+\ \S+:\d+\](?:\ \[[\d/_]+\])? | [\w.-]{1,40}\ +\|(?=\ ) | python\.exe\ : | >(?=\ )
       | \d{1,3}%\|[^|]{0,300}\|\ *\d+/\d+\ \[[^\]]{0,60}\]
@@ -24,28 +25,27 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 _UNFINISHED_BAR = re.compile(r"\d\d?%\|[^|]*\|[^\]]*\]")
-_USUAL_WIDTHS = (80, 100, 120)
-_FRAME = re.compile(r"file '[^']*',? line \d+|file [^ ]+\.py:\d+")
-_SOURCE = re.compile(r"(raise|assert) |(warnings\.warn|logging\.\w+|print)\(|except |echo ")
+FRAME = re.compile(r"file '[^']*',? line \d+|\.py', line \d+,? in |file [^ ]+\.py:\d+")
+SOURCE = re.compile(r"(raise|assert) |(warnings\.warn|logging\.\w+|print)\(|except |echo ")
 _HEADING = re.compile(
     r"exception during processing|exception (message|type|code)|fatal python error|fatal exception"
     r"|error occurred when executing"
 )
-_TRACE_START = "traceback (most recent call"
-_EXCEPTION = re.compile(r"(^|[\s\]])[\w.]*(error|exception|failed|missing)(:|$)")
+_TRACE_START = re.compile(r"(traceback|stack) \(most recent call|^(current )?thread 0x")
+EXCEPTION = re.compile(r"(^|[\s\]])[\w.]*(error|exception|failed|missing)(:|$)")
 _NEW_SUBJECT = re.compile(r"got prompt|prompt executed|## (system|logs)|to see the gui")
-_FAILURE = re.compile(
-    r"exception during processing|exception message|fatal python error|fatal exception|exception code: 0x"
-    r"|failed to validate prompt|prompt outputs failed|^error: (?!pip's dependency)|^llvm error|error running sage"
-)
+_CRASH_FRAME = re.compile(r"', line \d+ in ")
+_ERROR_LEVEL = re.compile(r"\[(ERROR|Error|CRITICAL)\]|ERROR:root:")
 
 
 class Log:
     def __init__(self, lines: list[Line]) -> None:
-        tidy = [(number, _tidy(text)) for number, text in _unwrapped(lines)]
-        bars = [position for position, (_number, text) in enumerate(tidy) if _UNFINISHED_BAR.fullmatch(text)]
+        tidy = [(number, *_tidy(text)) for number, text in unflattened(unwrapped(lines))]
+        bars = [position for position, line in enumerate(tidy) if _UNFINISHED_BAR.fullmatch(line[1])]
         clutter = set(bars[:-1])
-        self._lines = [line for position, line in enumerate(tidy) if line[1] and position not in clutter]
+        kept = [line for position, line in enumerate(tidy) if line[1] and position not in clutter]
+        self._lines = [(number, text) for number, text, _is_error in kept]
+        self.logged_as_errors = [position for position, line in enumerate(kept) if line[2]]
         self.plain = [plain(text) for _number, text in self._lines]
         self.text = "\n".join(self.plain)
         self._haystack = Haystack([text for _number, text in self._lines])
@@ -53,7 +53,7 @@ class Log:
 
     def find(self, phrase: str) -> list[tuple[int, int]]:
         """Leaves out the program text that a traceback quotes."""
-        return [span for span in self._haystack.find(phrase) if not _SOURCE.match(self.plain[span[0]])]
+        return [span for span in self._haystack.find(phrase) if not SOURCE.match(self.plain[span[0]])]
 
     def holds(self, pattern: re.Pattern[str]) -> bool:
         if pattern not in self._searches:
@@ -83,43 +83,40 @@ class Log:
 
     def trace(self, position: int) -> list[int]:
         """The frames that belong to a line: those below a heading, or else those above an exception."""
+        if FRAME.search(self.plain[position]):  # a stack that was pasted without its error
+            if self.is_crash_frame(position):
+                return [position, *self.frames_from(position, 1)]
+            return [*self.frames_from(position, -1)[::-1], position]
         for above in range(position, max(-1, position - _NEAR - 2), -1):
-            if _FRAME.search(self.plain[above]) or (above < position and _NEW_SUBJECT.search(self.plain[above])):
+            if FRAME.search(self.plain[above]) or (above < position and _NEW_SUBJECT.search(self.plain[above])):
                 break
-            if _HEADING.search(self.plain[above]) and (frames := self._frames(position, 1)):
+            if _HEADING.search(self.plain[above]) and (frames := self.frames_from(position, 1)):
                 return [n for n in range(max(0, above - 2), above) if "node type" in self.plain[n]] + frames
-        return self._frames(position, -1)[::-1]
+        return self.frames_from(position, -1)[::-1]
 
-    @cached_property
-    def failures(self) -> list[int]:
-        """The lines that report an error, known or not."""
-        return [
-            position
-            for position, line in enumerate(self.plain)
-            if not _SOURCE.match(line) and (_FAILURE.search(line) or self._ends_a_trace(position))
-        ]
+    def is_crash_frame(self, position: int) -> bool:
+        """Whether it is a frame of a crash's stack, which unlike a traceback has the failing frame first."""
+        return _CRASH_FRAME.search(self.plain[position]) is not None
 
-    def _ends_a_trace(self, position: int) -> bool:
-        line = self.plain[position]
-        if not _EXCEPTION.search(line[:120]) or _FRAME.search(line):
-            return False
-        return bool(re.match(r"[\w.]+error: ", line) or (_EXCEPTION.match(line) and self._frames(position, -1)))
+    def is_sageups(self, position: int) -> bool:
+        return self.plain[position].startswith("[sageup]")
 
-    def _frames(self, position: int, step: int) -> list[int]:
+    def frames_from(self, position: int, step: int) -> list[int]:
+        """The frames of one stack, going up (-1) or down (1) from a line."""
         frames: list[int] = []
         gap = exceptions = 0
         for at in range(position + step, position + step * _LONGEST_TRACE, step):
             if not 0 <= at < len(self.plain) or gap > _GAP_IN_TRACE or _NEW_SUBJECT.search(self.plain[at]):
                 break
             line = self.plain[at]
-            if _FRAME.search(line):
+            if FRAME.search(line):
                 frames.append(at)
                 gap = 0
                 continue
             gap += 1
-            is_exception = bool(_EXCEPTION.match(line))
+            is_exception = bool(EXCEPTION.match(line))
             exceptions += is_exception
-            if frames and (is_exception or _TRACE_START in line):
+            if frames and (is_exception or _TRACE_START.search(line)):
                 break
             if step < 0 and not frames and exceptions and not _wraps(line):
                 break  # that traceback has already ended
@@ -139,27 +136,11 @@ def _wraps(line: str) -> bool:
     return line.endswith(":") or "compilationerror" in line
 
 
-def _tidy(text: str) -> str:
+def _tidy(text: str) -> tuple[str, bool]:
+    """The line without its prefixes, and whether one of them marks it as an error."""
     text = _TIMESTAMP.sub("", html.unescape(text) if "&#" in text or "&quot;" in text else text)
     prefix = _PREFIX.match(text)
     rest = text[prefix.end() :].strip() if prefix else text.strip()
     rest = rest or (text.strip() if "%|" in text else "")
-    return rest if rest.isprintable() else "".join(letter if letter.isprintable() else " " for letter in rest)
-
-
-def _unwrapped(lines: list[Line]) -> list[Line]:
-    """A copy from a console window breaks lines at the window's width."""
-    width = max((len(text) for _number, text in lines), default=0)
-    full = {text for _number, text in lines if len(text) == width and "%|" not in text}
-    one_is_cut = width in _USUAL_WIDTHS and any(not text.endswith(".") for text in full)
-    if not (one_is_cut or (60 <= width <= 240 and len(full) > 1)):
-        return lines
-    joined: list[Line] = []
-    goes_on = False
-    for number, text in lines:
-        if goes_on and len(joined[-1][1]) < 20 * width:
-            joined[-1] = joined[-1][0], joined[-1][1] + text
-        else:
-            joined.append((number, text))
-        goes_on = len(text) == width and "%|" not in text
-    return joined
+    printable = rest if rest.isprintable() else "".join(letter if letter.isprintable() else " " for letter in rest)
+    return printable, bool(prefix and _ERROR_LEVEL.search(prefix[0]))

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.events import Monitor
 from app.core.i18n import _
-from app.jobs.doctor import Diagnosis, diagnose_folder, diagnose_log, with_compile_test
+from app.jobs.doctor import Diagnosis, Verdict, diagnose_folder, diagnose_log, with_compile_test
 from app.jobs.help_report import help_report
 from app.jobs.install import InstallResult, Proposal
 from app.jobs.overview import untested_updates
@@ -73,12 +73,14 @@ class DoctorPage(Page):
     def _verdict(self, visit: _Visit) -> QWidget:
         diagnosis, proposal = visit.diagnosis, visit.proposal
         report = findings_view.copy_button(_("Copy a report for help"), partial(help_report, diagnosis), "large")
-        if not (diagnosis.problems or diagnosis.unknown):
+        if diagnosis.next_step:
+            return hero("info", diagnosis.headline, diagnosis.next_step, report)
+        if diagnosis.verdict is Verdict.HEALTHY:
             return hero("ok", diagnosis.headline, _("SageUp found nothing that needs repair."), report)
         if proposal and proposal.plan.steps:
             go = Button(_("Repair"), partial(self._ask_and_repair, diagnosis, proposal), "hero", "doctor")
             detail = _("You see what will change before it does, and you can undo it.")
-            if not diagnosis.problems or diagnosis.problems[0].is_by_hand:
+            if not diagnosis.leads_with_cause or diagnosis.problems[0].is_by_hand:
                 detail = _("This one may need your help: follow the steps below. Repair does what SageUp can do.")
             return hero("warning", diagnosis.headline, detail, go, report)
         detail = _("There is nothing that SageUp can repair by itself.")
