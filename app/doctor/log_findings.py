@@ -57,8 +57,10 @@ def read_log(blocks: Iterable[list[Line]], rules: Rules, card: Gpu | None = None
     banner = read_banner(log, earlier, rules, card)
     seen = list(sightings(log, banner.facts))
     suspect = [each.position for each in seen if each.sign.suspect]
-    understood = {at for each in seen if not _is_trouble(each) for at in each.positions}
     found = find_failures(log)
+    understood = {at for each in seen if not _is_trouble(each) for at in each.positions}
+    for position in understood.intersection(found.errors):
+        understood.update(range(min(log.trace(position), default=position + 1) - 1, position))
     trouble = sorted({*found.every} - understood | {each.position for each in seen if _is_trouble(each)})
     outcome = Outcome.of(log, trouble)
 

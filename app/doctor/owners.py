@@ -1,6 +1,7 @@
 """Whose code an error came from, and whether Sage or SageUp had a part in it."""
 
 import re
+import sys
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -37,6 +38,8 @@ _COMFYUI = re.compile(
 _NODE_TYPE = re.compile(r"(?:Node Type:\W*|when executing )([^\n*:]+)")
 _MODULE = re.compile(r"(?:no module named|module|from|package|metadata was found for) '(\w+)|\b([a-z][\w-]+)[<>=]=\d")
 _OF_SAGE = re.compile(r"sageattention|sageattn|sage_func|attention_sage|sage attention|/triton/")
+_OF_TORCH = re.compile(r"\b(c10|at)::|(cuda|hip|cudnn) error|cu(blas|dnn)_status")
+_QUALIFIED_EXCEPTION = re.compile(r"([a-z]\w+)\.[\w.]*(error|exception)\w*: ")
 _OURS = ("sageup_kernels", NODE_FOLDER)
 # These report their callers' mistakes, such as a tensor of the wrong shape.
 _MESSENGERS = re.compile(
@@ -55,7 +58,7 @@ def blame(log: Log, position: int) -> Blame:
     places = frames or [position]
     telling = [at for at in places if not _MESSENGERS.search(log.plain[at])]
     owners = [owner for at in (*telling, *places) if (owner := _owner(log, at)) and (at in telling or not _ours(owner))]
-    name, kind = owners[0] if owners else (None, None)
+    name, kind = owners[0] if owners else _owner_of_message(log.plain[position])
     nodes = [name for name, kind in owners if kind is OwnerKind.NODE]
     nearby = (*trace, *range(max(0, position - 3), position + 1))
     nodes += (match[1].strip() for at in nearby if (match := _NODE_TYPE.search(log.original(at))))
@@ -69,6 +72,15 @@ def blame(log: Log, position: int) -> Blame:
         any(map(_ours, owners)) or (False if frames else None),
         tuple(dict.fromkeys((*modules, *(name for name, _kind in owners)))),
     )
+
+
+def _owner_of_message(line: str) -> tuple[str | None, OwnerKind | None]:
+    if _OF_TORCH.search(line):
+        return "torch", OwnerKind.PACKAGE
+    qualified = _QUALIFIED_EXCEPTION.match(line)
+    if qualified and qualified[1] not in sys.stdlib_module_names:
+        return qualified[1], OwnerKind.PACKAGE
+    return None, None
 
 
 def _ours(owner: tuple[str, OwnerKind]) -> bool:

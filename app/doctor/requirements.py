@@ -27,7 +27,8 @@ def requirements_of(layout: Layout) -> dict[str, Requirement]:
 
 def read_distribution(layout: Layout, name: str) -> Distribution:
     """Reads an installed package. One that is absent is taken to be imported by its own name."""
-    modules, needs = {name}, {}
+    modules = {name}
+    needs: dict[str, Requirement] = {}
     for entry in names_in(layout.site_packages):
         if (found := parse_metadata_name(entry)) and found.name == name:
             folder = layout.site_packages / entry

@@ -12,7 +12,21 @@ from app.doctor.causes import causes
 from app.doctor.logs.banner import read_banner
 from app.doctor.logs.log import Log
 from app.doctor.signs import signs
-from tests.support.logs import EXPECTED, FORMS, ROOT, banner, causes_of, diagnose, failed_job, job, trace
+from tests.doctor.newer_causes import NEWER
+from tests.support.logs import (
+    DONE,
+    EXPECTED,
+    FORMS,
+    ROOT,
+    START,
+    banner,
+    causes_of,
+    diagnose,
+    failed_job,
+    job,
+    report,
+    trace,
+)
 
 SAGE, KJ = "sageattention/core.py:sageattn", "/custom_nodes/comfyui-kjnodes/nodes/model_optimization_nodes.py:sage_func"
 BUILD = ("triton/runtime/build.py:_build", "../subprocess.py:_execute_child")
@@ -22,14 +36,12 @@ FLAG = "To use the `--use-sage-attention` feature, the `sageattention` package m
 NO_SAGE, NO_TRITON = (f"ModuleNotFoundError: No module named '{name}'" for name in ("sageattention", "triton"))
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 PASSES = "RuntimeError: PassManager::run failed"
-START = f"{ROOT}>.\\python_embeded\\python.exe -s ComfyUI\\main.py --windows-standalone-build"
 ELSEWHERE = (
     f"{ROOT}\\python_embeded>pip install sageattention\nRequirement already satisfied: sageattention in "
     "c:\\users\\ann\\appdata\\local\\programs\\python\\python311\\lib\\site-packages (1.0.6)\n"
 )
 FORCED = "Using sage attention mode: sageattn_qk_int8_pv_fp8_cuda"
 CAST = "nodes.py:1590: RuntimeWarning: invalid value encountered in cast"
-DONE = "100%|██████████| 20/20 [00:05<00:00,  3.86it/s]"
 WAN_NOTICE = "Warning: Could not load sageattention: No module named 'sageattention'"
 INVALID = "WARNING: Ignoring invalid distribution ~orch (D:\\ComfyUI\\venv\\Lib\\site-packages)"
 
@@ -41,16 +53,6 @@ def fallback(message, **machine):
 
 def dll(module, ending="The specified module could not be found."):
     return f"ImportError: DLL load failed while importing {module}: {ending}"
-
-
-def report(node, error, *frames):
-    kind, _colon, message = error.partition(": ")
-    stack = trace("", *frames).partition("\n")[2]
-    return (
-        f"# ComfyUI Error Report\n## Error Details\n- **Node ID:** 3\n- **Node Type:** {node}\n"
-        f"- **Exception Type:** {kind}\n- **Exception Message:** {message}\n## Stack Trace\n```\n{stack}```\n"
-        f"## System Information\n- **PyTorch Version:** 2.8.0+cu128\n## Logs\n```\n{START}\n{banner()}```\n"
-    )
 
 
 CASES = {
@@ -288,7 +290,6 @@ HEALTHY = [
 ]
 UNKNOWN = [
     failed_job("RuntimeError: mat1 and mat2 shapes cannot be multiplied (154x2048 and 768x320)", KJ, SAGE),
-    failed_job("ModuleNotFoundError: No module named 'triton.ops'", "bitsandbytes/nn/triton_based_modules.py"),
     failed_job("FileNotFoundError: [WinError 2] The system cannot find the file specified", "/custom_nodes/ffmpeg.py"),
     failed_job(PASSES, INDUCTOR),
     trace(dll("_C"), "torch/__init__.py"),
@@ -297,7 +298,11 @@ UNKNOWN = [
     job("Failed to validate prompt for output 9:", "  - Value not in list: scheduler: 'bong' not in ['simple']"),
     "ERROR: Failed building wheel for insightface",
 ]
-ROWS = [pytest.param(ids.split(), log, id=f"{ids}-{n}") for ids, logs in CASES.items() for n, log in enumerate(logs)]
+ROWS = [
+    pytest.param(ids.split(), log, id=f"{ids}-{n}")
+    for ids, logs in (CASES | NEWER).items()
+    for n, log in enumerate(logs)
+]
 
 
 @pytest.mark.parametrize(("expected", "log"), ROWS)
@@ -305,6 +310,8 @@ def test_a_cause_is_found_in_every_form(expected, log):
     assert causes_of(log) == expected
     assert bool(diagnose(log).unknown) == (expected == ["silent-fallback"])
     forms = {name: causes_of(form(log)) for name, form in FORMS.items()}
+    if expected == ["closed-while-loading"]:
+        assert forms.pop("progress") == []  # with a bar after it, the loading was over
     assert {name: found for name, found in forms.items() if found != expected} == {}
 
 
@@ -327,14 +334,18 @@ def test_a_notice_at_start_up_counts_once_the_node_fails_for_it():
     assert causes_of(log) == ["sage-not-installed"]
 
 
-ONLY_IN_A_FOLDER = {"sage-build-faulty", "triton-build-faulty"}
+ONLY_IN_A_FOLDER = {"sage-build-faulty", "triton-build-faulty", "package-changed"}
 
 
-def test_each_of_the_39_causes_has_two_different_logs_here():
+def test_each_cause_has_two_different_logs():
     counts = Counter(cause for ids, logs in CASES.items() for cause in ids.split() for _log in set(logs))
     of_logs = causes().keys() - ONLY_IN_A_FOLDER
-    assert len(of_logs) == 39
-    assert {cause for cause in causes() if counts[cause] >= 2} == of_logs >= set().union(*EXPECTED.values())
+    assert {cause for cause in causes() if counts[cause] >= 2} | NEWER.keys() == of_logs
+    assert of_logs >= set().union(*EXPECTED.values())
+
+
+def test_each_newer_cause_has_three():
+    assert all(len(set(logs)) >= 3 for logs in NEWER.values())
 
 
 def test_the_data_names_only_causes_and_facts_that_exist():

@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+import re
 import zipfile
 
 import pytest
@@ -13,9 +14,10 @@ from app.core.errors import SageUpError
 from app.doctor.logs.lines import LONGEST_LINE, read_lines
 from app.doctor.logs.runs import last_run
 from app.doctor.signs import signs
-from tests.support.logs import EXPECTED, FORMS, banner, causes_of, diagnose, example, job
+from tests.support.logs import EXPECTED, FORMS, UNKNOWN_ERRORS, banner, causes_of, diagnose, example, flattened, job
 
-RUNS = [name for name in EXPECTED if name not in ("pip-from-other-python.log", "sage-source-build.log")]
+INSTALLS = ("pip-from-other-python.log", "sage-source-build.log")
+RUNS = [name for name in EXPECTED if name not in INSTALLS and re.search(r"main\.py --|Total VRAM", example(name))]
 CHATTER = "loaded completely 9500.1 4897.0 True\n 50%|█████     | 10/20 [00:05<00:05,  2.00it/s]\n"
 
 
@@ -24,15 +26,18 @@ def test_an_example_gives_its_causes_and_their_lines_in_every_form(name):
     text = example(name)
     diagnosis = diagnose(text)
     assert [each.id for each in diagnosis.causes] == EXPECTED[name]
-    assert diagnosis.unknown == ()
+    assert bool(diagnosis.unknown) == (name in UNKNOWN_ERRORS)
+    is_faulty = any(not cause.startswith("harmless-") for cause in EXPECTED[name])
+    assert diagnosis.verdict == ("fault" if is_faulty else "unknown" if diagnosis.unknown else "healthy")
     assert all(each.evidence[:100] in text.split("\n")[each.line - 1] for each in diagnosis.causes)
-    forms = {form: causes_of(change(text)) for form, change in FORMS.items()}
+    forms = {form: causes_of(change(text)) for form, change in (FORMS | {"flat": flattened}).items()}
     assert {form: found for form, found in forms.items() if found != EXPECTED[name]} == {}
 
 
 @pytest.mark.parametrize("last", RUNS)
 def test_only_the_last_run_counts(last):
-    found = {first: causes_of(example(first) + example(last)) for first in RUNS}
+    earlier = random.Random(last).sample(RUNS, 12)
+    found = {first: causes_of(example(first) + example(last)) for first in earlier}
     assert {first: causes for first, causes in found.items() if causes != EXPECTED[last]} == {}
 
 

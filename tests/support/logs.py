@@ -8,8 +8,12 @@ from app.core.events import Monitor
 from app.jobs.doctor import diagnose_log
 
 EXAMPLES = Path(__file__).parents[1] / "cases/logs"
-EXPECTED = {name: row["causes"] for name, row in json.loads((EXAMPLES / "expected.json").read_bytes()).items()}
+_LABELS = json.loads((EXAMPLES / "expected.json").read_bytes())
+EXPECTED = {name: row["causes"] for name, row in _LABELS.items()}
+UNKNOWN_ERRORS = {name for name, row in _LABELS.items() if row.get("unknown_error")}
 ROOT = "D:\\ComfyUI_windows_portable"
+START = f"{ROOT}>.\\python_embeded\\python.exe -s ComfyUI\\main.py --windows-standalone-build"
+DONE = "100%|██████████| 20/20 [00:05<00:00,  3.86it/s]"
 
 
 def example(name):
@@ -52,6 +56,16 @@ def failed_job(error, *frames, before="", **machine):
     return job(before, heading, trace(error, "/execution.py:execute", *frames), **machine)
 
 
+def report(node, error, *frames):
+    kind, _colon, message = error.partition(": ")
+    stack = trace("", *frames).partition("\n")[2]
+    return (
+        f"# ComfyUI Error Report\n## Error Details\n- **Node ID:** 3\n- **Node Type:** {node}\n"
+        f"- **Exception Type:** {kind}\n- **Exception Message:** {message}\n## Stack Trace\n```\n{stack}```\n"
+        f"## System Information\n- **PyTorch Version:** 2.8.0+cu128\n## Logs\n```\n{START}\n{banner()}```\n"
+    )
+
+
 def _prefixed(prefix):
     return lambda text: "".join(prefix + line for line in text.splitlines(keepends=True))
 
@@ -66,6 +80,10 @@ def _error_report(text):
 
 def _console(text, width=100):
     return "\n".join(line[at : at + width] for line in text.splitlines() for at in range(0, len(line), width))
+
+
+def flattened(text):
+    return " ".join(text.split())
 
 
 FORMS = {

@@ -21,7 +21,11 @@ def test_a_log_is_dropped_or_pasted_with_no_comfyui_chosen(open_app, pc):
     assert "Sage is not the cause" in user.reads()
     QGuiApplication.clipboard().setText(failed_job("KeyError: 'x'", "/nodes.py"))
     user.click("Paste a log")
-    assert "There is an error that SageUp does not know" in user.texts()
+    assert "There is an error in ComfyUI" in user.texts()
+    assert "Neither Sage nor SageUp was running" in user.reads()
+    QGuiApplication.clipboard().setText("Requested to load Flux")
+    user.click("Paste a log")
+    assert "SageUp cannot tell whether all is well" in user.texts()
     (pc.home / "picture.log").write_bytes(b"\x89PNG")
     user.drop(pc.home / "picture.log")
     assert "This is not a log" in user.reads()
@@ -38,7 +42,7 @@ def test_a_repair_is_shown_first_then_made_and_undone(open_app, pc):
     assert "run_nvidia_gpu_repaired.bat" in user.reads()
     assert snapshot(root) == before
     user.click("Repair")
-    assert "No problem was found" in user.texts()
+    assert "No problem was found in the files" in user.texts()
     assert (root / "run_nvidia_gpu_repaired.bat").read_text() == "python main.py"
     user.click("Undo")
     assert snapshot(root) == before

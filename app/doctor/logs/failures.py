@@ -9,7 +9,7 @@ from app.doctor.logs.log import EXCEPTION, FRAME, SOURCE, Log
 _HEADINGS = (
     *("Exception during processing", "Exception Message", "Error occurred when executing", "Fatal Python error"),
     *("fatal exception", "Exception Code: 0x", "Failed to validate prompt", "Prompt outputs failed"),
-    "Error running sage",
+    *("Error running sage", "terminate called after throwing"),
 )
 _TRACEBACK = "Traceback (most recent call"
 _COMPLAINTS = ("IMPORT FAILED", "module for custom nodes", "Failed to execute startup-script", "PRESTARTUP FAILED")
@@ -23,6 +23,7 @@ _COMPLAINT = re.compile(
     r"|(exit(ed)?|return(ed)?)[ a-z-]{0,22}(code|status)\W{1,3}[1-9]|assertion.{0,200} failed|^(killed|aborted)$"
     r"|bad image|entry point not found|has stopped working|cannot proceed because|unable to start|dll load failed"
     r"|no module named|cannot import name|has no attribute|unexpected keyword|invalid prompt|failed to compile"
+    r"|is not recognized as an? |process with code [1-9]|command not found"
 )
 _NOTICE = re.compile(
     r"warn|comfy.kitchen|optional|fall(ing)? ?back|error caught was|^\[sageup\]|not (available|installed)|skip"

@@ -19,13 +19,15 @@ _PREFIX = re.compile(
     r"""(?: \s*(?:
         \[?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?\]? | \[?\d\d:\d\d:\d\d[\d.,]*\]?
       | \[(?i:info|warning|warn|error|debug|critical|stderr|stdout|comfyui[\w/-]*)\] | (?:INFO|WARNING|ERROR):root:
+      | (?:root\ -\ )?(?:INFO|WARNING|ERROR)(?=\ -\ )
       | [EWI]\d{4}\ [\d:.]+\ \d+\ \S+:\d+\](?:\ \[[\d/_]+\])? | [\w.-]{1,40}\ +\|(?=\ ) | python\.exe\ : | >(?=\ )
       | \d{1,3}%\|[^|]{0,300}\|\ *\d+/\d+\ \[[^\]]{0,60}\]
     )(?:\ -(?=\ ))? )*""",
     re.VERBOSE,
 )
 _UNFINISHED_BAR = re.compile(r"\d\d?%\|[^|]*\|[^\]]*\]")
-FRAME = re.compile(r"file '[^']*',? line \d+|\.py', line \d+,? in |file [^ ]+\.py:\d+")
+_NATIVE_FRAME = r"^(#\d+ )?0x[0-9a-f]{8,}\b.*\.(dll|pyd|so|exe)\b|^frame #\d+: "
+FRAME = re.compile(rf"file '[^']*',? line \d+|\.py', line \d+,? in |{_NATIVE_FRAME}|file [^ ]+\.py:\d+")
 SOURCE = re.compile(r"(raise|assert) |(warnings\.warn|logging\.\w+|print)\(|except |echo ")
 _HEADING = re.compile(
     r"exception during processing|exception (message|type|code)|fatal python error|fatal exception"
@@ -34,8 +36,8 @@ _HEADING = re.compile(
 _TRACE_START = re.compile(r"(traceback|stack) \(most recent call|^(current )?thread 0x")
 EXCEPTION = re.compile(r"(^|[\s\]])[\w.]*(error|exception|failed|missing)(:|$)")
 _NEW_SUBJECT = re.compile(r"got prompt|prompt executed|## (system|logs)|to see the gui")
-_CRASH_FRAME = re.compile(r"', line \d+ in ")
-_ERROR_LEVEL = re.compile(r"\[(ERROR|Error|CRITICAL)\]|ERROR:root:")
+_CRASH_FRAME = re.compile(rf"', line \d+ in |{_NATIVE_FRAME}")
+_ERROR_LEVEL = re.compile(r"\[(ERROR|Error|CRITICAL)\]|ERROR:root:|ERROR -")
 
 
 class Log:

@@ -10,8 +10,9 @@ _OWN_LINE = (
     r"""File \\?["'“”][^"'“”]{1,300}["'“”],? line \d|(?:Traceback|Stack) \(most recent|got prompt|Prompt executed in"""
     r"|!!! Exception during|Total VRAM \d|pytorch version:|Starting server|To see the GUI|Press any key"
     r"|Fatal Python error|Windows fatal exception|During handling of the above|## [A-Z]"
+    r"|- \*\*[A-Z]|(?<=\s)\*\* (?:Python|ComfyUI|Platform)"
 )
-_EXCEPTION = r"""(?<![:!*] )(?<![\w.'"])[\w.]{1,80}(?:Error|Exception): """
+_EXCEPTION = r"""(?<![:!*] )(?<![\w.'"])[\w.]{1,80}(?:Error|Exception|Failed|Missing): """
 _LANDMARK = re.compile(rf"{_OWN_LINE}|(?<=\s){_EXCEPTION}")
 _CLUE = re.compile(r"line \d|most recent|[pP]rompt|Total VRAM|To see the GUI|Press any key")
 _BREAK = re.compile(

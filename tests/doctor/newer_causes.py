@@ -1,0 +1,151 @@
+"""The causes beyond torch, Triton and Sage, each in three forms other than its example's. The logs are model-made."""
+
+from tests.support.logs import DONE, ROOT, START, banner, failed_job, job, report, trace
+
+SAGE, NODE = "sageattention/core.py:sageattn", "/custom_nodes/some-pack/nodes.py"
+SITE = f"{ROOT}\\python_embeded\\Lib\\site-packages"
+NO_KITCHEN_ATTENTION = "Comfy Kitchen attention is unavailable. Install a Comfy Kitchen build with attention support."
+SCHEMA = "ValueError: infer_schema(func): Parameter stride has unsupported type list[int]."
+NO_OPERATOR = "NotImplementedError: No operator found for `memory_efficient_attention_forward` with inputs:"
+FELL_BACK = "SPARSE ATTENTION FELL BACK to existing. Reason: the model has an attention override"
+NO_OPS = "ModuleNotFoundError: No module named 'triton.ops'"
+OVERFLOW = "OverflowError: Python int too large to convert to C long"
+STATIC = "torch/_inductor/runtime/static_cuda_launcher.py:run"
+MISALIGNED = "RuntimeError: CUDA error: misaligned address"
+NO_KERNELS = "[SageUp] No attention calls went through SageUp. Note: SageUp's kernels are missing; install again."
+NAN = "[SageUp] The model gave NaN or infinity even with every attention call checked."
+NO_BIND = "error while attempting to bind on address ('127.0.0.1', 8188)"
+CAST = "nodes.py:1590: RuntimeWarning: invalid value encountered in cast"
+
+
+def crash(heading, *frames):
+    lines = (f'  File "{SITE}\\{path}", line 30 in call' for path in frames)
+    return "\n".join([heading, "", "Current thread 0x00001a2c (most recent call first):", *lines])
+
+
+NEWER = {
+    "windows-blocked-file": [
+        trace(
+            "ImportError: DLL load failed while importing _fused: Una directiva de Control de aplicaciones lo bloqueó.",
+            SAGE,
+        ),
+        report(
+            "KSampler", "OSError: [WinError 4551] Eine Anwendungssteuerungsrichtlinie hat diese Datei blockiert", SAGE
+        ),
+        f"python.exe - Bad Image\n{SITE}\\torch\\lib\\c10.dll is either not designed to run on Windows or it contains "
+        "an error. Error status 0xc0e90002.",
+    ],
+    "windows-locale-decode": [
+        "InductorError: UnicodeDecodeError: 'utf-8' codec can't decode byte 0xd3 in position 0",
+        trace("UnicodeDecodeError: 'gbk' codec can't decode byte 0x94 in position 9", "sageattention/__init__.py"),
+        report(
+            "KSampler", "UnicodeDecodeError: 'utf-8' codec can't decode byte 0xa8", "torch/_inductor/cpp_builder.py"
+        ),
+    ],
+    "triton-build-failed": [
+        "C:/Temp/tmp1/__triton_launcher.c:1: error: declaration expected",
+        report("KSampler", "CalledProcessError: Command '['ptxas.exe', '-v']' returned non-zero exit status 5.", SAGE),
+        f"Failed to compile. cc_cmd: ['{SITE}\\triton\\runtime\\tcc\\tcc.exe', 'launcher.c', '-O3']",
+    ],
+    "comfy-package-outdated": [
+        f"{START}\n" + trace("ModuleNotFoundError: No module named 'comfy_aimdo.vram_buffer'", "/comfy/ops.py"),
+        report("UNETLoader", "AttributeError: module 'comfy_kitchen' has no attribute 'rms_rope'", "/comfy/ops.py"),
+        trace("ModuleNotFoundError: No module named 'alembic'", "/main.py", "/app/database/db.py"),
+    ],
+    "torch-too-old": [
+        SCHEMA,
+        banner(torch="2.5.1+cu124") + trace(SCHEMA, "comfy_kitchen/__init__.py", "torch/_library/infer_schema.py"),
+        trace("AttributeError: module 'torch.library' has no attribute 'custom_op'", "comfy_kitchen/__init__.py"),
+    ],
+    "kitchen-attention-unavailable": [
+        NO_KITCHEN_ATTENTION,
+        f"{START} --use-ck-attention\n{banner()}[ERROR] {NO_KITCHEN_ATTENTION}",
+        f"ComfyUI exited with code 1\nLast output: {NO_KITCHEN_ATTENTION}",
+    ],
+    "dynamic-vram-failed": [
+        report("KSampler", "MemoryError: VBAR allocation failed", "comfy_aimdo/model_vbar.py"),
+        "SamplerCustom\nRuntimeError: HostBuffer.read_file_slice failed\nRuntimeError: CUDA error: out of memory",
+        banner(attention="sage") + crash("Windows fatal exception: access violation", "comfy_aimdo\\control.py"),
+    ],
+    "comfy-compiler-failed": [
+        report("KSampler", "RuntimeError: aimdo memory compile error", NODE),
+        banner(attention="sage") + crash("Fatal Python error: Aborted", "comfy_aimdo\\malloc_graph.py"),
+        trace("", "/comfy/model_prefetch.py", "comfy_aimdo/malloc_graph.py").partition("\n")[2],
+    ],
+    "sage3-broken": [
+        failed_job(MISALIGNED, "sageattn3/api.py:sageattn3_blackwell"),
+        job("Using sage attention mode: sageattn3_per_block_mean", MISALIGNED, "Fatal Python error: Aborted"),
+        report("KSampler", MISALIGNED, "sageattn3/api.py"),
+    ],
+    "xformers-no-kernel": [
+        NO_OPERATOR,
+        report("VAEDecode", NO_OPERATOR, "xformers/ops/fmha/dispatch.py"),
+        failed_job(f"{NO_OPERATOR}\n`fa2F` is not supported because:\n    operator wasn't built", NODE),
+    ],
+    "addon-not-installed": [
+        failed_job("ModuleNotFoundError: No module named 'flash_attn'", NODE),
+        report(
+            "Loader", "ImportError: FlashAttention2 has been toggled on, but it cannot be used", "transformers/a.py"
+        ),
+        "KSampler\nNo module named 'sageattn3'",
+    ],
+    "attention-override-conflict": [
+        FELL_BACK,
+        job(f"[WARNING] {FELL_BACK}", DONE),
+        job(DONE) + f"got prompt\n{FELL_BACK}",
+    ],
+    "addon-triton-mismatch": [
+        failed_job(NO_OPS, "bitsandbytes/nn/triton_based_modules.py"),
+        "RuntimeError: Failed to import diffusers.models because of the following error:\nNo module named 'triton.ops'",
+        job(DONE, early=f"Cannot import {ROOT}\\custom_nodes\\a module for custom nodes: No module named 'triton.ops'"),
+    ],
+    "numpy-abi-mismatch": [
+        "A module that was compiled using NumPy 1.x cannot be run in\nNumPy 2.1.2 as it may crash.",
+        report("SaveImage", "RuntimeError: Numpy is not available", "/nodes.py"),
+        trace("ImportError: numpy.core.multiarray failed to import", NODE, "cv2/__init__.py"),
+    ],
+    "compile-launcher-overflow": [
+        trace(OVERFLOW, STATIC).partition("\n")[2],
+        report("KSampler", OVERFLOW, STATIC),
+        failed_job(OVERFLOW, NODE, STATIC, attention="sage"),
+    ],
+    "closed-while-loading": [
+        f"{banner()}got prompt\nRequested to load Flux\n\n{ROOT}>pause\nPress any key to continue . . .",
+        f"got prompt\nmodel_type FLOW\n{ROOT}>pause\n请按任意键继续. . .",
+        "loaded partially; 5100 MB usable\nPress any key to continue . . .",
+    ],
+    "start-file-lost": [
+        "'python' is not recognized as an internal or external command,\noperable program or batch file.",
+        "python.exe: can't open file 'C:\\Windows\\System32\\ComfyUI\\main.py': [Errno 2] No such file or directory",
+        f"{START}\nThe system cannot find the path specified.",
+    ],
+    "port-in-use": [
+        f"OSError: [Errno 10048] {NO_BIND}",
+        banner() + trace(f"OSError: [Errno 98] {NO_BIND}: address already in use", "/server.py", "aiohttp/web.py"),
+        f"[ERROR] {NO_BIND}: only one usage of each socket address is normally permitted",
+    ],
+    "no-card-found": [
+        trace("RuntimeError: Found no NVIDIA driver on your system.", "/comfy/ops.py", "torch/cuda/__init__.py"),
+        "RuntimeError: No CUDA GPUs are available",
+        f"{START}\nRuntimeError: No HIP GPUs are available\nPress any key to continue . . .",
+    ],
+    "sageup-backend-dropped": [
+        job(
+            "[SageUp] sageattention raised no kernel image is available. It is no longer used for calls like this", DONE
+        ),
+        job("[SageUp] ComfyUI once died while sageup-mma was running, so it is not used.", DONE),
+        "[SageUp] flash could not be loaded, so it is not used: ImportError: odd",
+    ],
+    "sageup-kernels-missing": [NO_KERNELS, job(DONE, NO_KERNELS), job(f"[INFO] {NO_KERNELS}", attention="sage")],
+    "sageup-saw-nan": [NAN, job(NAN, DONE), job(NAN, DONE, CAST, attention="sage")],
+    "harmless-sageup-untested": [
+        job(DONE, "[SageUp] Attention calls: pytorch 12 (the card has not been tested; run the test in SageUp)."),
+        job("[SageUp] Attention calls: pytorch 2 (PyTorch, the driver or the card has changed since the test; open)."),
+        "Note: the card has not been tested; run the test in SageUp.",
+    ],
+    "harmless-sageup-stood-back": [
+        job("[SageUp] Could not time steps: KeyError('x'). ComfyUI carries on without that.", DONE),
+        job("[SageUp] KJNodes has changed, so SageUp leaves that part of the pack alone.", DONE),
+        job(DONE) + "[SageUp] Could not measure a new kind of call (1x2): RuntimeError('CUDA out of memory')",
+    ],
+}

@@ -1,0 +1,155 @@
+"""Healthy needs evidence, and an error that matches no cause still has an owner. The logs are model-made."""
+
+import random
+import re
+import textwrap
+
+import pytest
+
+from app.jobs.help_report import help_report
+from tests.doctor.test_causes import CASES, NEWER, UNKNOWN
+from tests.support.logs import (
+    DONE,
+    EXPECTED,
+    ROOT,
+    banner,
+    diagnose,
+    example,
+    failed_job,
+    flattened,
+    job,
+    report,
+    trace,
+)
+
+GOOD_JOB = f"got prompt\n{DONE}\nPrompt executed in 7.50 seconds\n"
+NODE, HOOK = "/custom_nodes/some-pack/nodes.py", "/custom_nodes/sageup_node/hooks.py:execute"
+# A list of versions that do not fit is a fault with no sign of trouble in it, so only other logs are mangled.
+TROUBLE = re.compile(
+    r"(?i)(?<!comfy_kitchen )error|exception|traceback|file\"|fatal|failed|fellback|invalidvalue"
+    r"|unavailable\.|nomodulenamed|pressanykey|diedwhile|nolongerused|aremissing|gavenan|gotanoom|0xc0000409|can'tload"
+)
+LOGS = [*map(example, EXPECTED), *(log for logs in (CASES | NEWER).values() for log in logs), *UNKNOWN]
+FAILING = [log for log in LOGS if TROUBLE.search("".join(log.split())) and diagnose(log).verdict != "healthy"]
+
+
+def mangled(text, chance):
+    """The part of a log that was copied, and that part as it arrived."""
+    first, last = sorted(chance.choice((0, len(text), chance.randrange(len(text)))) for _end in range(2))
+    part = text[first:last] or text
+    width = chance.randrange(40, 140)
+    shapes = (
+        lambda: part,
+        lambda: flattened(part),
+        lambda: textwrap.fill(flattened(part), width),
+        lambda: "\n".join(textwrap.fill(line, width) for line in part.splitlines()),
+        lambda: "\n".join(line[at : at + width] for line in part.splitlines() for at in range(0, len(line), width)),
+    )
+    return part, chance.choice(shapes)()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_mangled_failure_is_healthy_unless_what_is_left_shows_success_and_no_trouble(seed):
+    chance = random.Random(seed)
+    assert len(FAILING) > 180
+    for log in FAILING:
+        part, arrived = mangled(log, chance)
+        if diagnose(arrived).verdict == "healthy":
+            last_start = re.split(r"main\.py --|Checkpoint files", part)[-1]
+            assert re.search("Starting server|To see the GUI|(got prompt|100%).*Prompt executed", part, re.DOTALL), (
+                arrived
+            )
+            assert not TROUBLE.search("".join(last_start.split())), arrived
+
+
+@pytest.mark.parametrize(
+    ("log", "verdict"),
+    [
+        (job(DONE), "healthy"),
+        (banner() + "Starting server\nTo see the GUI go to: http://127.0.0.1:8188\nFETCH DATA [DONE]", "healthy"),
+        (job(DONE) + "Stopped server\nPress any key to continue . . .", "healthy"),
+        (failed_job("torch.OutOfMemoryError: Allocation on device", NODE) + GOOD_JOB, "healthy"),
+        (failed_job("KeyError: 'x'", NODE) + GOOD_JOB * 2, "healthy"),
+        (job(DONE, early=trace("KeyError: 'x'", NODE)), "healthy"),
+        (
+            job(DONE)
+            + "Exception in callback _ProactorBasePipeTransport._call_connection_lost(None)\n"
+            + trace(
+                "ConnectionResetError: [WinError 10054] closed", "../asyncio/proactor_events.py:_call_connection_lost"
+            ),
+            "healthy",
+        ),
+        ("", "unknown"),
+        (banner(), "unknown"),
+        ("Prompt executed in 8.20 seconds", "unknown"),
+        (job(DONE) + "got prompt\n 10%|█  | 2/20 [00:02<00:18]", "unknown"),
+        (job(DONE) + "Something could not be opened", "unknown"),
+        (job("[ERROR] the sampler is upset", DONE), "unknown"),
+        (job(DONE, "RuntimeWarning: invalid value encountered in cast"), "unknown"),
+        (job(DONE) + "main.c(5): error C2065: undeclared identifier", "unknown"),
+        (trace("KeyError: 'x'", NODE) + "Starting server\nTo see the GUI go to: http://127.0.0.1:8188", "unknown"),
+        (failed_job("KeyError: 'x'", NODE) + "got prompt\nPrompt executed in 0.00 seconds", "unknown"),
+        (job(DONE) + "got prompt\ntorch.OutOfMemoryError: Allocation on device", "fault"),
+    ],
+    ids=lambda value: value if len(value) < 8 else "log",
+)
+def test_healthy_takes_a_success_after_the_last_trouble(log, verdict):
+    diagnosis = diagnose(log)
+    assert diagnosis.verdict == verdict
+    assert bool(diagnosis.next_step or diagnosis.unknown) == (verdict == "unknown")
+
+
+def test_an_expired_error_is_still_mentioned():
+    (note,) = diagnose(failed_job("KeyError: 'lost'", NODE) + GOOD_JOB).notes
+    assert "KeyError: 'lost'" in note
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        ((HOOK, NODE, "torch/nn/modules/linear.py"), ("some-pack", "some-pack", False, False)),
+        ((HOOK, NODE, "transformers/modeling_utils.py"), ("transformers", "some-pack", False, False)),
+        ((HOOK, "/comfy/sd.py", "../json/decoder.py", "/comfy/utils.py"), ("ComfyUI", None, False, False)),
+        ((NODE, "sageattention/core.py:sageattn"), ("sageattention", "some-pack", True, False)),
+        ((HOOK, "sageup_kernels/api.py", "torch/nn/functional.py"), ("SageUp", None, False, True)),
+    ],
+)
+def test_an_unknown_error_is_traced_to_its_owner_in_every_form(frames, expected):
+    log = failed_job("ValueError: odd", *frames)
+    stack = trace("", *frames).partition("\n")[2]
+    crash = "\n".join(line.replace(", in ", " in ") for line in reversed(stack.splitlines()) if "File" in line)
+    for form in (log, flattened(log), stack, *([] if expected[2] else [crash])):
+        error = diagnose(form).unknown[0]
+        assert (error.owner, error.node, error.involves_sage, error.involves_sageup) == expected, form
+    assert diagnose(report("KSampler", "ValueError: odd", *frames)).unknown[0].owner == expected[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "owner"),
+    [
+        (f"   0.1 seconds (IMPORT FAILED): {ROOT}\\ComfyUI\\custom_nodes\\some-pack", "some-pack"),
+        ("huggingface_hub.errors.GatedRepoError: 401", "huggingface_hub"),
+        ("RuntimeError: CUDA error: unknown error", "torch"),
+        (f"#3 0x00007ffb12345678 run ({ROOT}\\Lib\\site-packages\\onnxruntime\\capi\\core.dll+0x12)", "onnxruntime"),
+        ("subprocess.CalledProcessError: odd", None),
+    ],
+)
+def test_without_python_frames_the_line_itself_may_tell(line, owner):
+    assert [each.owner for each in diagnose(line).unknown] == [owner]
+
+
+def test_the_headline_is_what_stopped_the_user():
+    log = failed_job("KeyError: 'x'", NODE, early="xFormers can't load C++/CUDA extensions.")
+    assert diagnose(log).headline == "There is an error in some-pack"
+
+
+def test_advice_fits_the_cards_maker():
+    error = "RuntimeError: HIP error: invalid device function"
+    (found,) = diagnose(failed_job(error, NODE, card="AMD Radeon RX 6600", torch="2.9.0+rocm6.4")).causes
+    assert "AMD" in found.meaning
+    assert "NVIDIA" not in found.advice
+
+
+def test_the_report_hides_a_name_that_only_another_line_gives_away():
+    log = 'File "C:\\Users\\Ann Kowalska\\ComfyUI\\nodes.py", line 3, in load\nKeyError: D:\\kowalska_models\\a'
+    assert "owalska" not in help_report(diagnose(log))
