@@ -91,6 +91,7 @@ class _Pass:
         followed = own_folders(site) | ancestors([*self._saved_at, *self._staged_at])
         self._tree = tree = Tree(mover.root, ignores_case(site), followed)
         self._marks = {tree.key(path): mark for path, mark in expected.arriving.items()}
+        self._identity = self._identity_of_packages()
         self._owners = FileOwners(tree, site)
         self._is_another_python = bool(expected.python) and python_minor(mover.root, site) not in (
             None,
@@ -133,6 +134,8 @@ class _Pass:
             return _Fate.KEEP if path in outdated or self._is_in_another_python(path) else _Fate.RETURN
 
         for source, target in moved:
+            if self._identity != self._identity_of_packages():
+                raise FileNotFoundError(self._expected.site.site_packages)  # replaced since the look, so look again
             self._sort(target, source, source, fate)
         remains = [path for path in tree.find_all(outdated) if tree.key(path) not in self._claimed]
         for path in sorted(remains):
@@ -163,10 +166,14 @@ class _Pass:
 
     def _fate_of_arrival(self, top: str, arrived: set[str], path: str) -> _Fate:
         key = self._tree.key(path)
-        if key in self._claimed or key in self._claimed_folders or self._is_in_another_python(path):
+        if key in self._claimed or key in self._claimed_folders:
+            return _Fate.STAY
+        if key in arrived and fingerprints.is_untouched(self._tree.path(path), self._marks[key]):
+            return _Fate.RETURN
+        if self._is_in_another_python(path):
             return _Fate.STAY
         if key in arrived:
-            return _Fate.RETURN if fingerprints.is_untouched(self._tree.path(path), self._marks[key]) else _Fate.KEEP
+            return _Fate.KEEP
         if self._tree.key(top) in self._claimed_folders:
             return _Fate.STAY
         if not self._marks:  # an undo by release 0.1.0: all goes back into the restore point, and none is deleted
@@ -190,15 +197,16 @@ class _Pass:
     def _is_newcomer(self, one: Distribution) -> bool:
         """Whether another program has installed this package since the change began."""
         tree = self._tree
-        if self._is_another_python and all(map(tree.find, self._owners.recorded_paths(one))):
-            return True
-        if one.info in self._expected.neighbours and not self._is_saved(one.info):
-            return False
         marks = {file: self._marks.get(tree.key(file)) for file in tree.files(one.info)}
-        if not self._arriving:
-            # While the old package returns file by file, part of its folder is still saved.
-            return any(map(self._is_saved, marks)) or one.info not in self._expected.neighbours
-        return not all(mark and fingerprints.is_untouched(tree.path(file), mark) for file, mark in marks.items())
+        has_arrived = (mark and fingerprints.is_untouched(tree.path(file), mark) for file, mark in marks.items())
+        if self._arriving and all(has_arrived):
+            return False
+        if one.info not in self._expected.neighbours:
+            return True
+        if self._is_another_python and len(self._owners.named(one.name)) == 1:
+            return all(map(tree.find, self._owners.recorded_paths(one)))
+        # While the old package returns file by file, part of its folder is still saved.
+        return any(map(self._is_saved, marks))
 
     def _is_saved(self, path: str) -> bool:
         holders = ({path} | ancestors([path])) & self._saved_at.keys()
@@ -239,6 +247,10 @@ class _Pass:
             if saved := tree.find(self._saved_at[holder] + file.removeprefix(holder)):
                 return not filecmp.cmp(tree.path(saved), tree.path(found), shallow=False)
         return False
+
+    def _identity_of_packages(self) -> int | None:
+        folder = self._tree.path(self._expected.site.site_packages)
+        return folder.stat().st_ino if folder.is_dir() else None
 
     def _is_in_another_python(self, path: str) -> bool:
         site = self._expected.site

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from app.changes import disk, fingerprints, holders, journal, restore_points, switch
-from app.changes.errors import LinkInTheWay
+from app.changes.errors import FolderGone, LinkInTheWay
 from app.changes.expectations import Expectations, stamps_of
 from app.changes.headers import header_files
 from app.changes.ownership import FileOwners
@@ -92,6 +92,9 @@ class Transaction:
         root, site = self._root, self._site
         holders.require_free(root, site, self._monitor, wait=self._wait)
         live, staged = live_tree(root, site), mirror_tree(root / _NEW, site)
+        for folder in (site.prefix, site.comfy_dir):
+            if live.find(folder) is None:
+                raise FolderGone(live.path(folder))
         installed = FileOwners(live, site)
         footprints = tuple(self._footprint(entry, live, installed) for entry in self._entries)
         gone = switch.departures(
