@@ -1,7 +1,7 @@
 """Carries out a plan as one restore point."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from app.changes import holders, journal, restore_points
@@ -33,17 +33,24 @@ def apply_plan(
 
 
 def apply_steps(
-    steps: Collection[Step], layout: Layout, monitor: Monitor, *, offline: bool = False, wait: bool = False
+    steps: Collection[Step],
+    layout: Layout,
+    monitor: Monitor,
+    *,
+    offline: bool = False,
+    wait: bool = False,
+    files: Mapping[str, Path] | None = None,
 ) -> RestorePoint | None:
+    """As `apply_plan`. `files` holds the downloads by name, if the caller has fetched them."""
     if not steps:
         return None
     with begin(layout, monitor, wait=wait) as transaction:
-        if any(step.is_download for step in steps):
+        if files is None and any(step.is_download for step in steps):
             monitor.emit(Stage(_("Downloading")))
-        files = [_file_for(step, layout, monitor, offline) for step in steps]
+        paths = [_file_for(step, layout, monitor, offline, files or {}) for step in steps]
         monitor.emit(Stage(_("Unpacking and checking")))
         wheels: dict[str, dict[Path, Path]] = {}
-        for step, file in zip(steps, files, strict=True):
+        for step, file in zip(steps, paths, strict=True):
             wheels |= _stage(transaction, step, file, layout)
         preflight(layout, wheels)
         monitor.emit(Stage(_("Installing")))
@@ -74,12 +81,12 @@ def take_out(layout: Layout, point: RestorePoint, parts: Collection[Part], monit
     return rest
 
 
-def _file_for(step: Step, layout: Layout, monitor: Monitor, offline: bool) -> Path | None:
+def _file_for(step: Step, layout: Layout, monitor: Monitor, offline: bool, files: Mapping[str, Path]) -> Path | None:
     if step.artifact is None or step.action is Action.INSTALL_NODE:
         return None
     if step.artifact.origin is Origin.BUNDLED:
         return add_to_cache(step.artifact, packing.bundled_wheel(step.name).content, monitor)
-    return fetch(step.artifact, monitor, offline=offline, prefix=layout.prefix)
+    return files.get(step.artifact.filename) or fetch(step.artifact, monitor, offline=offline, prefix=layout.prefix)
 
 
 def _stage(transaction: Transaction, step: Step, file: Path | None, layout: Layout) -> dict[str, dict[Path, Path]]:

@@ -1,10 +1,11 @@
 """Decides when to ask the publishers, and remembers their listings, so that plans know of newer wheels.
 
-There are three occasions, the same for the window and the terminal:
+There are four occasions, the same for the window and the terminal:
 
 - `refresh_if_useful` before a plan is made online, where a listing could give a better one.
 - `refresh_if_pc_is_unknown` when a ComfyUI is only being looked at, which must not wait for the network needlessly.
 - `with_checksums` before a plan is carried out online, so that no file goes unchecked whose publisher states a hash.
+- `look_for_new_uploads` after a file has arrived with another checksum than the one that SageUp knows.
 """
 
 import contextlib
@@ -68,6 +69,24 @@ def with_checksums(plan: Plan, monitor: Monitor, addresses: Addresses | None = N
         return step
 
     return replace(plan, steps=tuple(map(completed, plan.steps)))
+
+
+def look_for_new_uploads(steps: Iterable[Step], monitor: Monitor, addresses: Addresses | None = None) -> list[Step]:
+    """Asks about files that arrived with another checksum. Returns those for which the publisher states a new one.
+
+    Later plans offer the new file, as not vetted.
+    """
+    changed = []
+    with reach_publishers(monitor, addresses) as publishers:
+        for step in steps:
+            if not (artifact := step.artifact):
+                continue
+            with contextlib.suppress(ListingFailed):
+                listed = [one for one in _listing_for(publishers, step).wheels if one.filename == artifact.filename]
+                if listed and listed[0].sha256 not in (None, artifact.sha256):
+                    _remember(Listings((listed[0],), uploaded_again=frozenset({artifact.filename})))
+                    changed.append(step)
+    return changed
 
 
 def listings_could_help(machine: Machine, wishes: Wishes) -> bool:

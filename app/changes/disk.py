@@ -7,11 +7,13 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 RETRY_DELAYS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)
+_FRESH_PATIENCE = 12
 _THREADS = 8
 _JUNCTION_TAG = 0xA0000003
 
@@ -45,9 +47,9 @@ def is_real_folder(entry: os.DirEntry[str] | Path) -> bool:
     return stat.S_ISDIR(status.st_mode) and getattr(status, "st_reparse_tag", 0) != _JUNCTION_TAG
 
 
-def patiently(operation: Callable[[], object]) -> None:
+def patiently(operation: Callable[[], object], delays: Iterable[float] | None = None) -> None:
     """Runs an operation again while it is refused: virus scanners and indexers hold new files for a moment."""
-    for delay in RETRY_DELAYS:
+    for delay in RETRY_DELAYS if delays is None else delays:
         try:
             operation()
         except PermissionError:
@@ -57,11 +59,11 @@ def patiently(operation: Callable[[], object]) -> None:
     operation()
 
 
-def move(source: Path, target: Path) -> None:
-    """Renames a file or folder, and never overwrites."""
+def move(source: Path, target: Path, *, fresh: bool = False) -> None:
+    """Renames a file or folder, and never overwrites. A scanner may hold a `fresh` folder for as long as a minute."""
     if exists(target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
-    patiently(lambda: _rename(source, target))
+    patiently(lambda: _rename(source, target), RETRY_DELAYS * _FRESH_PATIENCE if fresh else None)
 
 
 def _rename(source: Path, target: Path) -> None:
@@ -157,6 +159,22 @@ def _unlink(path: Path) -> None:
         if not path.is_symlink():
             path.chmod(stat.S_IREAD | stat.S_IWRITE)
         path.unlink()
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A folder for things that will be renamed into `parent`, deleted afterwards.
+
+    It inherits its permissions. `tempfile` would give it to its owner alone, who after "Run as administrator" is not
+    the user, and that survives a renaming.
+    """
+    folder = parent / f".sageup-{uuid.uuid4().hex[:8]}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            delete(unlimited(folder))
 
 
 def delete_if_empty(folder: Path) -> None:

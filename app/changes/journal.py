@@ -110,7 +110,8 @@ def run(root: Path, journal: Journal, monitor: Monitor, check: Callable[[], None
 def _move_all(root: Path, moves: Sequence[Move], monitor: Monitor) -> None:
     for source, target in moves:
         monitor.check_cancelled()
-        disk.move(absolute(root, source), absolute(root, target))
+        origin = absolute(root, source)
+        disk.move(origin, absolute(root, target), fresh=source.startswith(WORK + "/") and origin.is_dir())
     _flush(root, moves)
 
 

@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 
 from app.changes import disk, fingerprints, kept
-from app.changes.errors import FolderGone
+from app.changes.errors import ChangedMeanwhile, FolderGone
 from app.changes.expectations import Expectations, Move
 from app.changes.ownership import Distribution, FileOwners
 from app.changes.sites import ignores_case, missing_folder, own_folders, python_minor
 from app.changes.state_folder import WORK
 from app.changes.tree import Tree, absolute, ancestors, join
 from app.core.machine import STATE_FOLDER
+from app.detect.files import names_in
 
 _PASSES = 6
 
@@ -30,21 +31,22 @@ class _Fate(Enum):
 
 
 def take_back_arrivals(root: Path, leaving: Sequence[Move], arriving: Sequence[Move], expected: Expectations) -> None:
-    _until_settled(root, lambda mover: _Pass(mover, expected, leaving, arriving).take_back_arrivals())
+    _until_settled(root, expected, lambda mover: _Pass(mover, expected, leaving, arriving).take_back_arrivals())
 
 
 def bring_back_departures(root: Path, leaving: Sequence[Move], expected: Expectations) -> None:
-    _until_settled(root, lambda mover: _Pass(mover, expected, leaving, ()).bring_back_departures())
+    _until_settled(root, expected, lambda mover: _Pass(mover, expected, leaving, ()).bring_back_departures())
 
 
-def _until_settled(root: Path, one_pass: Callable[["_Mover"], None]) -> None:
+def _until_settled(root: Path, expected: Expectations, one_pass: Callable[["_Mover"], None]) -> None:
     """Looks again after moving, since another program may be at work at this very moment."""
-    mover = _Mover(root)
+    mover = _Mover(root, expected)
     for remaining in reversed(range(_PASSES)):
         count = len(mover.touched)
+        mover.look()
         try:
             one_pass(mover)
-        except (FileExistsError, FileNotFoundError, NotADirectoryError):
+        except (ChangedMeanwhile, FileExistsError, FileNotFoundError, NotADirectoryError):
             if not remaining:
                 raise
             continue
@@ -58,10 +60,25 @@ def _is_in_install(path: str) -> bool:
 
 
 class _Mover:
-    def __init__(self, root: Path) -> None:
+    """Makes the moves of a pass, for as long as no other program has brought a package since it looked."""
+
+    def __init__(self, root: Path, expected: Expectations) -> None:
         self.root = root
+        self._site = expected.site.site_packages
+        self._known = {*expected.neighbours, *ancestors(expected.arriving)}
+        self._seen: object = None
         self.touched: list[str] = []
         self._kept_in = kept.new_recovery_folder(root)
+
+    def look(self) -> None:
+        self._seen = self._strangers()
+
+    def _strangers(self) -> object:
+        folder = absolute(self.root, self._site)
+        if not folder.is_dir():
+            return None
+        infos = {join(self._site, name) for name in names_in(folder) if name.endswith(".dist-info")}
+        return folder.stat().st_ino, infos - self._known
 
     def exists(self, path: str) -> bool:
         return disk.exists(absolute(self.root, path))
@@ -72,6 +89,10 @@ class _Mover:
             destination.parent.mkdir(parents=True)
         disk.move(absolute(self.root, source), destination)
         self.touched += [source, target]
+        if self._strangers() != self._seen:
+            absolute(self.root, source).parent.mkdir(parents=True, exist_ok=True)
+            disk.move(destination, absolute(self.root, source))
+            raise ChangedMeanwhile
 
     def keep(self, source: str, name: str) -> None:
         if self.exists(join(self._kept_in, name)):
@@ -91,7 +112,6 @@ class _Pass:
         followed = own_folders(site) | ancestors([*self._saved_at, *self._staged_at])
         self._tree = tree = Tree(mover.root, ignores_case(site), followed)
         self._marks = {tree.key(path): mark for path, mark in expected.arriving.items()}
-        self._identity = self._identity_of_packages()
         self._owners = FileOwners(tree, site)
         self._is_another_python = bool(expected.python) and python_minor(mover.root, site) not in (
             None,
@@ -129,15 +149,15 @@ class _Pass:
         outdated = self._outdated_files()
 
         def fate(path: str) -> _Fate:
-            if tree.key(path) in self._claimed:
+            if tree.key(path) in self._claimed or tree.key(path) in self._claimed_folders:
                 return _Fate.KEEP if tree.find(path) else _Fate.RETURN
             return _Fate.KEEP if path in outdated or self._is_in_another_python(path) else _Fate.RETURN
 
         for source, target in moved:
-            if self._identity != self._identity_of_packages():
-                raise FileNotFoundError(self._expected.site.site_packages)  # replaced since the look, so look again
             self._sort(target, source, source, fate)
-        remains = [path for path in tree.find_all(outdated) if tree.key(path) not in self._claimed]
+        remains = [
+            path for path in tree.find_all(outdated) if not (tree.is_folder(path) or tree.key(path) in self._claimed)
+        ]
         for path in sorted(remains):
             self._mover.keep(path, path)
         for folder in sorted(ancestors(outdated) - own_folders(self._expected.site), reverse=True):
@@ -228,6 +248,13 @@ class _Pass:
             for source, target in self._leaving
             if source.startswith(inside) and not (tree.find(source) or tree.find(target) or "__pycache__" in source)
         }
+        if self._newcomers:  # then even one missing file is another installer's doing, and no virus scanner's
+            files_inside = (file for files in packages.values() for file in files if file.startswith(inside))
+            vanished |= {
+                file
+                for file in files_inside
+                if not (tree.find(file) or self._is_saved(file) or fingerprints.is_cache(file))
+            }
         names = {one.name for one in self._newcomers} & packages.keys()
         for name, files in packages.items():
             if not vanished.isdisjoint({*files} | ancestors(files)) or any(map(self._is_overwritten, files)):
@@ -247,10 +274,6 @@ class _Pass:
             if saved := tree.find(self._saved_at[holder] + file.removeprefix(holder)):
                 return not filecmp.cmp(tree.path(saved), tree.path(found), shallow=False)
         return False
-
-    def _identity_of_packages(self) -> int | None:
-        folder = self._tree.path(self._expected.site.site_packages)
-        return folder.stat().st_ino if folder.is_dir() else None
 
     def _is_in_another_python(self, path: str) -> bool:
         site = self._expected.site

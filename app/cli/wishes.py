@@ -28,9 +28,10 @@ optional_folder_argument = click.argument(
 
 
 def wish_options(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Adds --only, --torch, --extra and --pin, and hands the function one `wishes` parameter."""
+    """Adds --only, --without, --torch, --extra and --pin, and hands the function one `wishes` parameter."""
 
     @click.option("--only", metavar="PARTS", callback=_parts, help=f"Only these, of: {','.join(_PARTS)}.")
+    @click.option("--without", metavar="PARTS", callback=_parts, help="Leave these out, and whatever needs them.")
     @click.option(
         "--torch",
         type=click.Choice([wish.value for wish in TorchWish]),
@@ -43,13 +44,15 @@ def wish_options(function: Callable[..., _Result]) -> Callable[..., _Result]:
     def with_wishes(
         *arguments: Any,
         only: frozenset[Part] | None,
+        without: frozenset[Part] | None,
         torch: str,
         extra: tuple[str, ...],
         pin: dict[str, str],
         **rest: Any,
     ) -> _Result:
         extras = frozenset(name for names in extra for name in _names(names))
-        return function(*arguments, wishes=Wishes(only, TorchWish(torch), extras, pin), **rest)
+        wishes = Wishes(only, TorchWish(torch), extras, pin, without or frozenset())
+        return function(*arguments, wishes=wishes, **rest)
 
     return with_wishes
 

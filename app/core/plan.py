@@ -86,12 +86,26 @@ class Step:
     vetted: bool = True
     """False for a file that the curated index does not vouch for."""
     fallbacks: tuple["Step", ...] = ()
-    """What takes this step's place, in order, if preflight refuses its file."""
+    """What takes this step's place, in order, if its file cannot be had or would not load."""
     files: tuple[FileChange, ...] = ()
+    needs: frozenset[Part] = frozenset()
+    """The other parts of its plan. If one of them cannot be had, this step is left out too."""
 
     @property
     def is_download(self) -> bool:
         return self.artifact is not None and self.artifact.origin in (Origin.URL, Origin.PYPI)
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A step of the plan that could not be carried out, while the rest was."""
+
+    step: Step
+    reason: str
+    instead: str | None = None
+    """The version that was installed in its place."""
+    is_another_file: bool = False
+    """Whether a file of that name did arrive, but with another checksum."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +142,8 @@ class Plan:
     steps: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
     torch_change: TorchChange | None = None
+    stand_in: Step | None = None
+    """What is installed in place of SageAttention, if that cannot be had or fails its test."""
 
     @property
     def download_size(self) -> int:

@@ -10,10 +10,18 @@ from app.download import cache
 from app.download.errors import DownloadFailed, wrong_hash
 
 
-def fetch(artifact: Artifact, monitor: Monitor, *, offline: bool = False, prefix: Path | None = None) -> Path:
+def fetch(
+    artifact: Artifact,
+    monitor: Monitor,
+    *,
+    offline: bool = False,
+    prefix: Path | None = None,
+    unreachable: dict[str, str] | None = None,
+) -> Path:
     """Returns the path of the checked file, from the cache if it is there.
 
-    `prefix` is the install's Python, whose own pip settings count too.
+    `prefix` is the install's Python, whose own pip settings count too. `unreachable` collects the hosts that did
+    not answer, each with the reason, so that the next file of the same job does not wait for them again.
     """
     if artifact.origin is Origin.LOCAL:
         return _local(artifact, monitor)
@@ -29,7 +37,7 @@ def fetch(artifact: Artifact, monitor: Monitor, *, offline: bool = False, prefix
             )
         from app.download.remote import download_to_cache
 
-        return download_to_cache(artifact, monitor, prefix)
+        return download_to_cache(artifact, monitor, prefix, unreachable)
     except OSError as error:
         reason = _("It could not be saved: {reason}.").format(reason=error.strerror)
         raise DownloadFailed(artifact.filename, reason, _("Free some space and try again.")) from error

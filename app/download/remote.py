@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial as bind
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import filelock
 import httpx
@@ -17,7 +18,7 @@ from app.download.client import make_client
 from app.download.errors import DownloadFailed
 from app.download.settings import NetworkSettings, load_settings
 from app.download.sources import Link
-from app.download.transfer import Partial, Setback, TooSlow, download, read_page
+from app.download.transfer import AnotherFile, Partial, Setback, TooSlow, Unreachable, download, read_page
 
 RETRY_DELAYS = (0.5, 1.0, 3.0)
 MAX_WAIT_SECONDS = 120.0
@@ -25,10 +26,13 @@ MAX_WAIT_SECONDS = 120.0
 _T = TypeVar("_T")
 
 
-def download_to_cache(artifact: Artifact, monitor: Monitor, prefix: Path | None) -> Path:
+def download_to_cache(
+    artifact: Artifact, monitor: Monitor, prefix: Path | None, unreachable: dict[str, str] | None = None
+) -> Path:
     settings = load_settings()
     with _only_downloader(artifact, monitor), make_client(settings) as client:
-        return cache.cached(artifact, monitor) or _Download(artifact, client, monitor).run(settings, prefix)
+        job = _Download(artifact, client, monitor, {} if unreachable is None else unreachable)
+        return cache.cached(artifact, monitor) or job.run(settings, prefix)
 
 
 @contextlib.contextmanager
@@ -45,13 +49,18 @@ def _only_downloader(artifact: Artifact, monitor: Monitor) -> Iterator[None]:
 
 
 class _Download:
-    def __init__(self, artifact: Artifact, client: httpx.Client, monitor: Monitor) -> None:
+    def __init__(self, artifact: Artifact, client: httpx.Client, monitor: Monitor, unreachable: dict[str, str]) -> None:
+        self._unreachable = unreachable
         self._artifact, self._client, self._monitor = artifact, client, monitor
         self._partial = Partial(cache.scratch_path(artifact, "part"), artifact.filename, artifact.size, False)
 
     def run(self, settings: NetworkSettings, prefix: Path | None) -> Path:
         places, slow, failures = self._places(settings, prefix), {}, []
         for place in places:
+            host = urlsplit(place).netloc
+            if host in self._unreachable:
+                failures.append(Setback(self._unreachable[host], retry=False))
+                continue
             try:
                 return self._from(place, may_give_up=len(places) > 1 and bool(self._artifact.sha256))
             except TooSlow as crawl:
@@ -59,6 +68,8 @@ class _Download:
                 self._monitor.emit(Notice(_("The download is slow, so SageUp is looking for a faster source.")))
             except Setback as setback:
                 failures.append(setback)
+                if isinstance(setback, Unreachable):
+                    self._unreachable[host] = setback.reason
         for place in sorted(slow, key=slow.__getitem__, reverse=True):  # a slow source is better than none
             try:
                 return self._from(place, may_give_up=False)
@@ -66,7 +77,8 @@ class _Download:
                 failures.append(setback)
         if not failures:
             raise DownloadFailed(self._artifact.filename, _("No address is known for it."))
-        raise DownloadFailed(self._artifact.filename, failures[0].reason, failures[0].advice)
+        first, is_another_file = failures[0], any(isinstance(failure, AnotherFile) for failure in failures)
+        raise DownloadFailed(self._artifact.filename, first.reason, first.advice, is_another_file=is_another_file)
 
     def _places(self, settings: NetworkSettings, prefix: Path | None) -> list[str]:
         artifact = self._artifact
@@ -90,7 +102,7 @@ class _Download:
             if not was_pieced_together:
                 break
         reason = _("What arrived is not the file that was expected: its checksum is wrong.")
-        raise Setback(reason, retry=False, advice=_("Try again later. If it keeps happening, update SageUp."))
+        raise AnotherFile(reason, retry=False, advice=_("Try again later. If it keeps happening, update SageUp."))
 
     def _look_up(self, page_url: str) -> Link:
         page, final_url = self._retrying(bind(read_page, self._client, page_url, self._monitor))

@@ -32,6 +32,14 @@ class Setback(Exception):
         self.reason, self.retry, self.wait, self.advice = reason, retry, wait, advice
 
 
+class Unreachable(Setback):
+    """No connection to the host came about."""
+
+
+class AnotherFile(Setback):
+    """A whole file arrived, and its checksum is not the expected one."""
+
+
 class TooSlow(Exception):
     def __init__(self, speed: float) -> None:
         self.speed = speed
@@ -184,7 +192,7 @@ def _setback_for(error: Exception, url: str) -> Exception:
         advice = _("Check your computer's date, and whether this network asks you to sign in.")
         return Setback(_("{host} could not prove who it is.").format(host=host), retry=False, advice=advice)
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return Setback(_("{host} could not be reached.").format(host=host), retry=True)
+        return Unreachable(_("{host} could not be reached.").format(host=host), retry=True)
     reason = _("The connection to {host} broke off.").format(host=host)
     return Setback(reason, retry=isinstance(error, httpx.TransportError))
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from app.apply.steps import apply_steps
+from app.changes.errors import explain
 from app.changes.ownership import FileOwners
 from app.changes.recovery import recover
 from app.changes.restore_points import RestorePoint
@@ -17,8 +19,9 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.core.plan import Action, Artifact, Origin, Part, Step
+from app.core.plan import Action, Artifact, Origin, Part, Plan, Step
 from app.detect.environment import Interpreter, read_interpreter
+from app.download.cache import add_to_cache, sha256_of
 from app.download.fetch import fetch
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver.wheels import PublishedWheel, Python
@@ -54,6 +57,28 @@ def plan_add(folder: Path, files: Sequence[Path]) -> Addition:
 
 def add(addition: Addition, monitor: Monitor, *, wait: bool = False) -> RestorePoint | None:
     return apply_steps(addition.steps, addition.layout, monitor, wait=wait)
+
+
+def supply(plan: Plan, files: Sequence[Path], monitor: Monitor) -> list[Path]:
+    """Takes files that the user fetched by other means in place of the plan's downloads. Returns those that it took.
+
+    A file counts by its checksum, whatever a browser has named it. It counts by its name where none is known.
+    """
+    wanted = [
+        one.artifact for step in plan.steps for one in (step, *step.fallbacks) if one.is_download and one.artifact
+    ]
+    taken = []
+    for file in files if wanted else ():
+        path = fetch(Artifact(file.name, Origin.LOCAL, str(file)), monitor)
+        try:
+            digest = sha256_of(path, monitor)
+            same = [one for one in wanted if one.sha256 == digest]
+            if same := same or [one for one in wanted if not one.sha256 and one.filename == unquote(path.name)]:
+                add_to_cache(same[0], path, monitor)
+                taken.append(file)
+        except OSError as error:
+            raise explain(error) from error
+    return taken
 
 
 def _steps(wheel: WheelFile, artifact: Artifact, installed: FileOwners) -> Iterator[Step]:

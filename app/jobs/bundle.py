@@ -10,6 +10,7 @@ from pathlib import Path
 import py7zr
 
 from app.catalog.index import bundled, curated_index, remembered_listings
+from app.changes import disk
 from app.changes.errors import explain
 from app.core import store
 from app.core.errors import SageUpError
@@ -75,13 +76,14 @@ def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, o
         manifest = {
             "files": {name: sha256_of(file, monitor) for name, file in files.items()},
             "parts": None if wishes.parts is None else sorted(wishes.parts),
+            "left_out": sorted(wishes.left_out),
             "torch": wishes.torch,
             "extras": sorted(wishes.extras),
             "versions": dict(wishes.versions),
             "listings": remembered_listings().to_plain(),
         }
-        with tempfile.TemporaryDirectory(prefix=".sageup-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+        with disk.scratch_folder(path.parent) as scratch:
+            draft = scratch / path.name
             # Wheels are compressed already.
             with py7zr.SevenZipFile(draft, "w", filters=[{"id": py7zr.FILTER_COPY}]) as archive:
                 archive.writestr(store.BUNDLE.encode(manifest), _MANIFEST)
@@ -89,7 +91,7 @@ def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, o
                     monitor.check_cancelled()
                     archive.write(file.resolve(), name)
                     monitor.emit(Progress(path.name, done, len(files)))
-            draft.rename(path)
+            disk.move(draft, path, fresh=True)
     except OSError as error:
         what = _("{path} could not be written: {reason}.").format(path=path, reason=error.strerror)
         raise SageUpError(what, _("Choose a folder that you may write to, on a drive with room.")) from error
@@ -131,6 +133,7 @@ def _unpack(path: Path, folder: Path, monitor: Monitor) -> Bundle:
             raise ValueError(name)
     parts = None if manifest["parts"] is None else frozenset(map(Part, manifest["parts"]))
     wishes = Wishes(parts, TorchWish(manifest["torch"]), frozenset(manifest["extras"]), dict(manifest["versions"]))
+    wishes = replace(wishes, left_out=frozenset(map(Part, manifest.get("left_out", ()))))
     return Bundle(folder, manifest["files"], wishes, Listings.from_plain(manifest["listings"]))
 
 

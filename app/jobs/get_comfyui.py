@@ -4,13 +4,13 @@ import contextlib
 import platform
 import shutil
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from app.catalog.index import curated_rules
 from app.catalog.listings import reach_publishers
 from app.catalog.publishers import Addresses, ListingFailed
+from app.changes import disk
 from app.changes.errors import explain
 from app.comfy.comfyui import read_gpus
 from app.comfy.layout import layout_at, locate
@@ -74,12 +74,12 @@ def get_portable(offer: PortableOffer, monitor: Monitor, *, offline: bool = Fals
         archive = fetch(offer.artifact, monitor, offline=offline)
         monitor.emit(Stage(_("Unpacking ComfyUI")))
         parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".sageup-", dir=parent, ignore_cleanup_errors=True) as scratch:
-            unpack([seven_zip], archive, Path(scratch), monitor)
-            found = next(filter(None, map(layout_at, Path(scratch).iterdir())), None)
-            if found is None or found.root.parent != Path(scratch).resolve():
+        with disk.scratch_folder(parent) as scratch:
+            unpack([seven_zip], archive, scratch, monitor)
+            found = next(filter(None, map(layout_at, scratch.iterdir())), None)
+            if found is None or found.root.parent != scratch.resolve():
                 raise SageUpError(_("{file} does not hold a portable ComfyUI.").format(file=archive.name))
-            found.root.rename(offer.destination)
+            disk.move(found.root, offer.destination, fresh=True)
     except OSError as error:
         raise explain(error) from error
     return locate(offer.destination)

@@ -1,23 +1,25 @@
 """The one click: carry out the plan that was shown, prove it, and take out what fails."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.changes.holders import require_free
 from app.changes.recovery import recover
-from app.changes.restore_points import RestorePoint
+from app.changes.restore_points import RestorePoint, point_ids
 from app.changes.sites import site_of
 from app.core.errors import Cancelled, SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
 from app.core.logs import log
 from app.core.machine import Layout, Machine
-from app.core.plan import Outcome, Part, Plan
+from app.core.plan import Missing, Outcome, Part, Plan
 from app.core.report import Report, Verdict
 from app.jobs.inspect import load_machine
 from app.jobs.plan import make_plan
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
 from app.resolver import Wishes
+from app.resolver.leaving_out import without_parts
 from app.verify import results
 from app.verify.summary import Summary, name_parts, summarise
 
@@ -47,6 +49,8 @@ class Proposal:
         }
         if not self.wishes.extras <= packages.keys():
             return False
+        if self.wishes.left_out and self.plan.outcome is Outcome.INSTALL:
+            return True
         if self.wishes.parts is not None:
             return all(present.get(part, True) for part in self.wishes.parts)
         return self.plan.outcome is Outcome.ALREADY_FINE or (self.plan.own_kernels and present[Part.KERNELS])
@@ -62,6 +66,8 @@ class InstallResult:
     taken_out: frozenset[Part] = frozenset()
     failures: tuple[Report, ...] = ()
     """The tests that led to `taken_out`."""
+    missing: tuple[Missing, ...] = ()
+    """What could not be had. A later plan offers it again."""
 
     @property
     def summary(self) -> Summary:
@@ -114,7 +120,7 @@ def install(
     proposal: Proposal, monitor: Monitor, *, offline: bool = False, prove: bool = True, wait: bool = False
 ) -> InstallResult:
     """Carries out the plan and proves it. If it raises, even on Cancel during the test, the folder is as it was."""
-    from app.apply.fallback import apply_with_fallbacks
+    from app.apply.fallback import NothingToBeHad, apply_with_fallbacks
 
     layout = proposal.layout
     recover(layout)
@@ -127,10 +133,31 @@ def install(
         from app.catalog.listings import with_checksums
 
         plan = with_checksums(plan, monitor)
-    applied = apply_with_fallbacks(plan, layout, monitor, offline=offline)
-    if not prove:
-        return InstallResult(applied.plan, applied.point, None)
-    return prove_change(applied.plan, layout, applied.point, monitor)
+    try:
+        applied = apply_with_fallbacks(plan, layout, monitor, offline=offline)
+    except NothingToBeHad as error:
+        if _new_uploads(error.missing, monitor):
+            error.advice = _uploaded_again()
+        raise
+    installed = InstallResult(applied.plan, applied.point, None)
+    if prove:
+        installed = prove_change(applied.plan, layout, applied.point, monitor)
+    again = _new_uploads(applied.missing, Monitor(monitor.emit))  # the install stands, so it is too late to cancel
+    missing = (replace(one, reason=_uploaded_again()) if one in again else one for one in applied.missing)
+    return replace(installed, missing=tuple(missing))
+
+
+def _new_uploads(missing: Sequence[Missing], monitor: Monitor) -> list[Missing]:
+    if not (suspects := [one.step for one in missing if one.is_another_file]):
+        return []
+    from app.catalog.listings import look_for_new_uploads
+
+    confirmed = look_for_new_uploads(suspects, monitor)
+    return [one for one in missing if one.step in confirmed]
+
+
+def _uploaded_again() -> str:
+    return _("Its publisher has replaced the file since SageUp checked it. The next plan offers the new one, unvetted.")
 
 
 def propose_from_bundle(folder: Path, bundle: Path, monitor: Monitor) -> Proposal:
@@ -159,8 +186,6 @@ def install_from_bundle(proposal: Proposal, bundle: Path, monitor: Monitor) -> I
 
 def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor: Monitor) -> InstallResult:
     """Tests until nothing of this change fails. A change whose test is cut short is not left in place unproved."""
-    from app.apply.steps import take_out
-
     installed = InstallResult(plan, point, None)
     try:
         while True:
@@ -171,7 +196,7 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
             if Part.TORCH in failed:  # all else was chosen for that torch
                 failed = installed.point.parts
             monitor.emit(Stage(_("Taking out what failed the test")))
-            rest = take_out(layout, installed.point, failed, monitor)
+            plan, rest = _without_failed(plan, layout, installed.point, failed, monitor)
             installed = InstallResult(
                 plan,
                 rest,
@@ -183,9 +208,22 @@ def prove_change(plan: Plan, layout: Layout, point: RestorePoint | None, monitor
             if installed.point is None:
                 return installed
     except Exception as error:
-        if installed.point:
+        if installed.point and installed.point.id in point_ids(layout.root):
             _take_back(layout, installed.point, monitor, error)
         raise
+
+
+def _without_failed(
+    plan: Plan, layout: Layout, point: RestorePoint, failed: frozenset[Part], monitor: Monitor
+) -> tuple[Plan, RestorePoint | None]:
+    """Takes the failed parts out. The stand-in goes in for a SageAttention, so that what asks for one still starts."""
+    from app.apply.steps import apply_steps, take_out
+
+    reduced = without_parts(plan, failed | (set(Part) - point.parts))
+    if plan.stand_in is None or plan.stand_in in plan.steps or plan.stand_in not in reduced.steps:
+        return plan, take_out(layout, point, failed, monitor)
+    take_out(layout, point, point.parts, monitor)  # all of it, so that one restore point holds the whole click
+    return reduced, apply_steps(reduced.steps, layout, monitor, offline=True)
 
 
 def check(folder: Path | Layout, monitor: Monitor) -> Report:

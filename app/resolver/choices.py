@@ -39,11 +39,11 @@ class Choices:
 def list_choices(machine: Machine, index: Index, wishes: Wishes) -> Choices:
     """Lists the extras and versions that fit the torch which `wishes` lead to."""
     present, rules = Target.of(machine, index), index.rules
-    remedy = torch_change.remedy(machine, present, fine=upstream.is_fine(machine, present))
+    remedy = torch_change.remedy(machine, present, fine=upstream.is_fine(machine, present), extras=wishes.extras)
     new = torch_change.consented(machine, present, wishes, remedy)
     target = new.target if new else present
     names = extras.extra_names(rules)
-    wheels = {"torch": [each.torch for each in torch_change.usable_sets(machine, present)]}
+    wheels = {"torch": [each.torch for each in torch_change.usable_sets(machine, present, wishes.extras)]}
     if target.torch_drives_card:
         wheels |= {name: target.wheels(name, any_publisher=True) for name in (TRITON, SAGE, *names)}
     return Choices(

@@ -21,11 +21,14 @@ class Listings:
     wheels: tuple[PublishedWheel, ...] = ()
     triton_for_torch: Mapping[MajorMinor, MajorMinor] = field(default_factory=dict)
     torch_releases: tuple[TorchRelease, ...] = ()
+    uploaded_again: frozenset[str] = frozenset()
+    """Files whose download had another checksum than the curated one. For these, the publisher's word counts."""
 
     def __or__(self, newer: "Listings") -> "Listings":
         wheels = {wheel.filename: wheel for wheel in self.wheels + newer.wheels}
         pairs = {**self.triton_for_torch, **newer.triton_for_torch}
-        return Listings(tuple(wheels.values()), pairs, tuple(dict.fromkeys(self.torch_releases + newer.torch_releases)))
+        releases = tuple(dict.fromkeys(self.torch_releases + newer.torch_releases))
+        return Listings(tuple(wheels.values()), pairs, releases, self.uploaded_again | newer.uploaded_again)
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -37,6 +40,7 @@ class Listings:
                 for each in self.torch_releases
                 for cuda in each.cuda
             ],
+            "uploaded_again": sorted(self.uploaded_again),
         }
 
     @classmethod
@@ -46,7 +50,8 @@ class Listings:
             store.INDEX.check(data)
             releases = tuple(_release(*row) for row in data["torch_releases"])
             pairs = {major_minor(torch): major_minor(triton) for torch, triton in data["triton_for_torch"].items()}
-            return cls(tuple(map(PublishedWheel.from_row, data["wheels"])), pairs, releases)
+            wheels = tuple(map(PublishedWheel.from_row, data["wheels"]))
+            return cls(wheels, pairs, releases, frozenset(data.get("uploaded_again", ())))
         except (AttributeError, KeyError, TypeError) as error:
             raise ValueError(error) from error
 
@@ -67,7 +72,7 @@ class Index:
     def _by_name(self) -> dict[str, list[PublishedWheel]]:
         groups: dict[str, list[PublishedWheel]] = {}
         for wheel in self.wheels:
-            if not any(rule.covers(wheel.name, wheel.version) for rule in self.rules.withdrawn):
+            if not any(rule.covers(wheel.name, wheel.version) and not rule.mended_in for rule in self.rules.withdrawn):
                 groups.setdefault(wheel.name, []).append(wheel)
         return groups
 
@@ -84,7 +89,7 @@ class Index:
         return self._by_python[key]
 
     def extended(self, listings: Listings) -> "Index":
-        """Listings fill gaps and add what is new, marked as not vetted. They never overrule a curated fact."""
+        """Listings fill gaps and add what is new, marked as not vetted. They overrule only a hash that has failed."""
         wheels = {wheel.filename: wheel for wheel in self.wheels}
         for listed in listings.wheels:
             known = wheels.get(listed.filename)
@@ -94,6 +99,8 @@ class Index:
                 wheels[listed.filename] = replace(listed, vetted=known.vetted, size=listed.size or known.size)
             elif known.sha256 == listed.sha256:
                 wheels[listed.filename] = replace(known, size=known.size or listed.size)
+            elif listed.sha256 and listed.filename in listings.uploaded_again and self._same_publisher(known):
+                wheels[listed.filename] = replace(listed, vetted=False)
         rules = replace(
             self.rules,
             triton_for_torch={**listings.triton_for_torch, **self.rules.triton_for_torch},

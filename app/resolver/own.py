@@ -24,14 +24,20 @@ def node_steps(machine: Machine, bundled: Bundled) -> list[Step]:
     return [Step(Action.INSTALL_NODE, Part.NODE, NODE_FOLDER, version, summary, reason, 0, replaces=old)]
 
 
+def stand_in_steps(machine: Machine, bundled: Bundled) -> list[Step]:
+    if bundled.stand_in is None or SAGE in machine.packages:
+        return []
+    summary = _("Install SageUp's stand-in for SageAttention")
+    reason = _("Without the real SageAttention, nodes that ask for it will run on SageUp's own attention.")
+    return _install(machine, bundled.stand_in, Part.SAGE, summary, reason)
+
+
 def with_stand_in(machine: Machine, bundled: Bundled, sage: list[Step], *, kernels_run: bool) -> list[Step]:
     """Completes the SageAttention steps. The stand-in and the real package are never there together."""
     if bundled.stand_in is None:
         return sage
     name, real = bundled.stand_in.name, SAGE in machine.packages
-    summary = _("Install SageUp's stand-in for SageAttention")
-    reason = _("No real SageAttention fits this PC. Nodes that ask for it will run on SageUp's own attention.")
-    stand_in = _install(machine, bundled.stand_in, Part.SAGE, summary, reason) if kernels_run and not real else []
+    stand_in = stand_in_steps(machine, bundled) if kernels_run else []
     if not (sage or real):
         return stand_in
     if not own_version(machine, name):

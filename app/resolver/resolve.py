@@ -1,10 +1,12 @@
 """Machine, index and wishes in; a plan out."""
 
+from dataclasses import replace
+
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.plan import Outcome, Part, Plan, Step, TorchChange
-from app.resolver import extras, own, torch_change, upstream, wording
+from app.resolver import addons, extras, leaving_out, own, torch_change, upstream, wording
 from app.resolver.index import Index
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.steps import after
@@ -18,16 +20,28 @@ def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) ->
     _check_pins(wishes, index)
     present = Target.of(machine, index)
     fine = upstream.is_fine(machine, present)
-    remedy = torch_change.remedy(machine, present, fine=fine)
+    remedy = torch_change.remedy(machine, present, fine=fine, extras=wishes.extras)
     outcome = _outcome(present, fine, remedy)
 
     new = torch_change.consented(machine, present, wishes, remedy)
     target = new.target if new else present
     torch = torch_change.torch_steps(machine, present, new) if new else []
-    rest = _other_steps(machine, torch, target, wishes, bundled)
+    asks_for_triton = bool(wishes.versions.keys() & {TRITON, SAGE}) or wishes.parts is not None
+    cautious = upstream.endangers_start(machine, target) and not asks_for_triton
+    left_out = _left_out(machine, wishes.left_out | ({Part.TRITON} if cautious else set()), bundled)
+    rest = _other_steps(machine, torch, target, replace(wishes, left_out=left_out), bundled)
     # An exact version or an extra may overrule what the torch change picked for the same package.
     steps = [step for step in torch if step.name not in {other.name for other in rest}] + rest
+    steps = leaving_out.with_needs(steps, machine, present)
     finished = after(machine, steps)
+    stand_in = None
+    if (
+        any(step.name == SAGE for step in steps)
+        and target.suits_own_kernels
+        and bundled.kernels.name in finished.packages
+    ):
+        stand_in = next(iter(own.stand_in_steps(machine, bundled)), None)
+        stand_in = stand_in and leaving_out.with_needs([stand_in, *steps], machine, present)[0]
 
     change: TorchChange | None = None
     if new and any(step.name == "torch" for step in torch):
@@ -38,17 +52,28 @@ def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) ->
         *_torch_notes(present, wishes, outcome, remedy, change),
         *wording.machine_notes(finished, target),
         *extras.extra_notes(finished, target, wishes),
-        *wording.step_notes(steps, target),
+        *([wording.without_triton()] if cautious else []),
     ]
-    return Plan(
+    plan = Plan(
         outcome=outcome,
         headline=wording.headline(machine, present, outcome, steps, change),
         triton=finished.packages.get(TRITON),
         own_kernels=target.suits_own_kernels and not target.missing_driver,
         steps=tuple(steps),
-        notes=tuple(dict.fromkeys(notes)),
         torch_change=change,
+        stand_in=stand_in,
     )
+    notes += [*wording.contingency_notes(plan), *wording.step_notes(steps, target)]
+    return replace(plan, notes=tuple(dict.fromkeys(notes)))
+
+
+def _left_out(machine: Machine, parts: frozenset[Part], bundled: Bundled) -> frozenset[Part]:
+    """These parts, and those that would be of no use without them."""
+    if Part.TRITON in parts and TRITON not in machine.packages:
+        parts |= {Part.HEADERS, Part.SAGE}
+    if Part.KERNELS in parts and bundled.kernels.name not in machine.packages:
+        parts |= {Part.NODE}
+    return parts
 
 
 def _outcome(target: Target, fine: bool, remedy: TorchSet | None) -> Outcome:
@@ -57,7 +82,7 @@ def _outcome(target: Target, fine: bool, remedy: TorchSet | None) -> Outcome:
         return Outcome.UNSUPPORTED
     if not fine and card not in target.index.rules.packages[SAGE].cards:
         return Outcome.UNSUPPORTED
-    if not target.torch_drives_card:
+    if not target.torch_serves:
         return Outcome.NEEDS_TORCH_CHANGE
     if target.missing_driver:
         return Outcome.NEEDS_DRIVER_UPDATE
@@ -72,23 +97,27 @@ def _other_steps(machine: Machine, torch: list[Step], target: Target, wishes: Wi
     """The steps apart from the torch change. Each one's `replaces` speaks of the machine as it is now."""
     pins, touched = wishes.versions, {step.name: step for step in torch}
     sage: list[Step] = []
-    if SAGE in pins or (wishes.wants(Part.SAGE) and target.suits_upstream):
+    if Part.SAGE not in wishes.left_out and (SAGE in pins or (wishes.wants(Part.SAGE) and target.suits_upstream)):
         sage = upstream.sage_steps(machine, target, pins.get(SAGE))
     has_sage = bool(sage) or SAGE in after(machine, torch).packages
     working_sage = bool(sage) or (has_sage and not target.fault_of(SAGE, after(machine, torch).packages[SAGE]))
 
     steps: list[Step] = []
-    for_sage = target.torch_drives_card and (target.suits_upstream or working_sage)
+    for_sage = target.torch_serves and (target.suits_upstream or working_sage)
     # A Triton that is there follows a new torch, and one that is asked for by name needs no Sage as a reason.
     follows_torch = "torch" in touched and TRITON in machine.packages
-    if TRITON in pins or wishes.names(Part.TRITON) or follows_torch or (wishes.parts is None and for_sage):
+    wanted = TRITON in pins or wishes.names(Part.TRITON) or follows_torch or (wishes.parts is None and for_sage)
+    if wanted and Part.TRITON not in wishes.left_out:
         steps += upstream.triton_steps(machine, target, pins.get(TRITON))
+        steps += addons.addon_steps(machine, target.index.rules, steps)
     uses_triton = TRITON in after(machine, steps).packages and (for_sage or bool(steps))
-    if wishes.names(Part.HEADERS) or (wishes.parts is None and uses_triton):
+    if Part.HEADERS not in wishes.left_out and (wishes.names(Part.HEADERS) or (wishes.parts is None and uses_triton)):
         steps += upstream.header_steps(machine, target)
 
     def own_wanted(part: Part) -> bool:
-        return wishes.names(part) or (wishes.parts is None and target.suits_own_kernels)
+        return part not in wishes.left_out and (
+            wishes.names(part) or (wishes.parts is None and target.suits_own_kernels)
+        )
 
     ours = own.kernel_steps(machine, bundled) if own_wanted(Part.KERNELS) else []
     if sage or wishes.wants(Part.SAGE):

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from app.core import store
 from app.core.plan import Artifact, Origin
-from app.resolver.builds import Build, MajorMinor, major_minor
+from app.resolver.builds import Build, MajorMinor, major_minor, version_or_none
 
 TRITON = "triton-windows"
 SAGE = "sageattention"
@@ -57,6 +58,8 @@ class Withdrawal:
     reason: str
     cards: frozenset[MajorMinor] = frozenset()
     cuda_below: MajorMinor | None = None
+    mended_in: int = 0
+    """The revision that cures a milder fault. Such a build stays on offer and installed, and the plan tells of it."""
 
     def covers(self, name: str, version: Version) -> bool:
         return name == self.package and re.fullmatch(self.versions, str(version)) is not None
@@ -66,6 +69,40 @@ class Withdrawal:
         return (not self.cards or card in self.cards) and (
             not self.cuda_below or (build.cuda or (0, 0)) < self.cuda_below
         )
+
+
+@dataclass(frozen=True)
+class TorchFloor:
+    """Versions of one of ComfyUI's own packages that do not load under an older torch."""
+
+    package: str
+    versions: str
+    torch: MajorMinor
+
+    def covers(self, installed: str | None) -> bool:
+        return _is_among(installed, self.versions)
+
+
+@dataclass(frozen=True)
+class TritonClash:
+    """Versions of an add-on that stop loading once such a Triton is there, and the file that mends it."""
+
+    package: str
+    versions: str
+    triton: str
+    mended: Artifact
+
+    @property
+    def mended_version(self) -> str:
+        return self.mended.filename.split("-")[1]
+
+    def bites(self, installed: str | None, triton: str | None) -> bool:
+        return _is_among(installed, self.versions) and _is_among(triton, self.triton)
+
+
+def _is_among(installed: str | None, versions: str) -> bool:
+    version = version_or_none(installed)
+    return version is not None and SpecifierSet(versions).contains(version, prereleases=True)
 
 
 @dataclass(frozen=True)
@@ -99,6 +136,8 @@ class Rules:
     comfyui_github: str
     portables: Mapping[str, Artifact]
     unpacker: Artifact
+    torch_floors: tuple[TorchFloor, ...] = ()
+    triton_clashes: tuple[TritonClash, ...] = ()
 
     def card(self, capability: MajorMinor | None) -> CardNeeds:
         """A card newer than all that are listed asks for as much as the newest."""
@@ -135,6 +174,14 @@ def parse_rules(data: Mapping[str, Any]) -> Rules:
         comfyui_github=comfyui["github"],
         portables={name: _artifact(row) for name, row in comfyui["portables"].items()},
         unpacker=_artifact(comfyui["unpacker"]),
+        torch_floors=tuple(
+            TorchFloor(row["package"], row["versions"], major_minor(row["torch"]))
+            for row in data.get("torch_floors", ())
+        ),
+        triton_clashes=tuple(
+            TritonClash(**row | {"mended": Artifact(origin=Origin.PYPI, **row["mended"])})
+            for row in data.get("triton_clashes", ())
+        ),
     )
 
 

@@ -9,7 +9,7 @@ from app.core.i18n import _
 from app.core.machine import Machine
 from app.resolver.builds import Build, MajorMinor, Torch, major_minor, version_or_none
 from app.resolver.index import Index
-from app.resolver.rules import SAGE, TRITON
+from app.resolver.rules import SAGE, TRITON, TorchFloor, Withdrawal
 from app.resolver.wheels import PublishedWheel, Python
 
 TURING = (7, 5)
@@ -27,13 +27,16 @@ class Target:
     card: MajorMinor | None
     """The compute capability of the NVIDIA card that ComfyUI uses, if there is one."""
     driver: str | None = None
+    floor: TorchFloor | None = None
+    """The strictest of the demands that ComfyUI's own packages make on torch."""
 
     @classmethod
     def of(cls, machine: Machine, index: Index) -> "Target":
         python = Python(major_minor(machine.python), machine.platform, machine.free_threaded)
         torch = Torch.parse(machine.packages.get("torch"), windows=python.on_windows)
         card = machine.gpu.compute_capability if machine.gpu and machine.gpu.vendor == "nvidia" else None
-        return cls(index, python, torch, card, machine.driver)
+        floors = (floor for floor in index.rules.torch_floors if floor.covers(machine.packages.get(floor.package)))
+        return cls(index, python, torch, card, machine.driver, max(floors, key=lambda floor: floor.torch, default=None))
 
     def with_torch(self, version: Version) -> "Target":
         return replace(self, torch=Torch.parse(str(version)))
@@ -48,6 +51,16 @@ class Target:
         if self.card < TURING:
             return self.torch.cuda < self.index.rules.drops_old_cards
         return self.torch.cuda >= self.index.rules.card(self.card).cuda
+
+    @property
+    def torch_is_too_old(self) -> bool:
+        """Whether ComfyUI itself cannot start on this torch."""
+        return bool(self.floor and self.torch and self.torch.minor < self.floor.torch)
+
+    @property
+    def torch_serves(self) -> bool:
+        """Whether there is any point in installing something for this torch."""
+        return self.torch_drives_card and not self.torch_is_too_old
 
     @property
     def torch_may_drive_card(self) -> bool:
@@ -68,12 +81,12 @@ class Target:
         """Whether our kernels can run here, leaving the driver aside."""
         new_torch = self.torch is not None and self.torch.minor >= _OWN_KERNELS_TORCH
         new_card = self.card is not None and self.card >= TURING
-        return self.torch_drives_card and new_torch and new_card and self.python.minor >= _OWN_KERNELS_PYTHON
+        return self.torch_serves and new_torch and new_card and self.python.minor >= _OWN_KERNELS_PYTHON
 
     @cached_property
     def suits_upstream(self) -> bool:
         """Whether a SageAttention, and on Windows a Triton, can be had for it, leaving the driver aside."""
-        return self.torch_drives_card and bool(self.wheels(SAGE)) and (self.has_triton or not self.python.on_windows)
+        return self.torch_serves and bool(self.wheels(SAGE)) and (self.has_triton or not self.python.on_windows)
 
     @property
     def has_triton(self) -> bool:
@@ -114,7 +127,7 @@ class Target:
             return _("its version cannot be read")
         build = self.index.rules.packages[name].build_of(version)
         for rule in self.index.rules.withdrawn:
-            if rule.covers(name, version) and rule.bites(self.card, build):
+            if rule.covers(name, version) and rule.bites(self.card, build) and not rule.mended_in:
                 return _(rule.reason)
         if name == TRITON:
             ahead = (
@@ -130,6 +143,13 @@ class Target:
             # On Linux, building it oneself is the usual way.
             return _("it does not say which PyTorch it was built for") if self.python.on_windows else None
         return None if self._fits(name, version) else _("it was built for another PyTorch or graphics card")
+
+    def mended_since(self, name: str, installed: str) -> Withdrawal | None:
+        """A milder fault of the installed build, if a build that fits has cured it."""
+        version, package = version_or_none(installed), self.index.rules.packages[name]
+        best = max((package.build_of(wheel.version).revision for wheel in self.wheels(name)), default=0)
+        mild = (rule for rule in self.index.rules.withdrawn if 0 < rule.mended_in <= best)
+        return next((rule for rule in mild if version and rule.covers(name, version)), None)
 
     def _fits(self, name: str, version: Version) -> bool:
         if name == TRITON:

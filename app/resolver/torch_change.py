@@ -1,6 +1,7 @@
 """Whether torch should change, to what, and what else that touches."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -18,22 +19,23 @@ from app.resolver.wishes import TorchWish, Wishes
 _LABELS = {"torch": "PyTorch"}
 
 
-def remedy(machine: Machine, target: Target, *, fine: bool) -> TorchSet | None:
+def remedy(machine: Machine, target: Target, *, fine: bool, extras: Collection[str] = ()) -> TorchSet | None:
     """The smallest change of torch that mends something. It may call for a newer driver."""
-    working = target.torch_may_drive_card and not target.missing_driver
+    working = target.torch_may_drive_card and not target.missing_driver and not target.torch_is_too_old
     if working and (fine or target.suits_upstream):
         return None
-    best = next(iter(ranked(drivable_sets(target), machine, target, stay_close=True)), None)
+    losses = partial(_losses, machine, target, extras)
+    best = next(iter(ranked(drivable_sets(target), machine, target, stay_close=True, losses=losses)), None)
     if best is None or (target.missing_driver and target.torch_drives_card and best.target.missing_driver):
         return None
     gains_kernels = best.target.suits_own_kernels and not target.suits_own_kernels
     return best if not working or best.target.suits_upstream or gains_kernels else None
 
 
-def usable_sets(machine: Machine, target: Target) -> list[TorchSet]:
-    """The torch sets that the user may pick, the recommended one first."""
+def usable_sets(machine: Machine, target: Target, extras: Collection[str] = ()) -> list[TorchSet]:
+    """The torch sets that the user may pick. The first is the newest that keeps the add-ons and these extras."""
     sets = [each for each in drivable_sets(target) if not each.target.missing_driver]
-    return ranked(sets, machine, target, stay_close=False)
+    return ranked(sets, machine, target, stay_close=False, losses=partial(_losses, machine, target, extras))
 
 
 def consented(machine: Machine, target: Target, wishes: Wishes, needed: TorchSet | None) -> TorchSet | None:
@@ -43,7 +45,7 @@ def consented(machine: Machine, target: Target, wishes: Wishes, needed: TorchSet
         torch = picked([each.torch for each in sets], "PyTorch", pin)
         return next(each for each in sets if each.torch == torch)
     if wishes.torch is TorchWish.RECOMMENDED:
-        return next(iter(usable_sets(machine, target)), None)
+        return next(iter(usable_sets(machine, target, wishes.extras)), None)
     if wishes.torch is TorchWish.IF_NEEDED and needed and not needed.target.missing_driver:
         return needed
     return None
@@ -88,11 +90,23 @@ def describe(new: TorchSet, steps: Sequence[Step], *, included: bool) -> TorchCh
     return TorchChange(str(new.torch.version), " ".join(sentences), size, is_estimate, breaks, included)
 
 
+def _losses(machine: Machine, old: Target, extras: Collection[str], new: Target) -> int:
+    """How many installed add-ons and wanted extras this torch leaves without a build."""
+    known = new.index.rules.packages
+    # Only a package that the rules know, or whose version names a build, can be tied to one torch.
+    tied = (name for name, version in machine.packages.items() if name in known or "+" in version)
+    at_risk = {name for name in tied if own_version(machine, name) and _breaks(machine, name, old, new)}
+    at_risk |= {name for name in extras if name in known and name not in machine.packages}
+    return sum(not (name in known and new.wheels(name)) for name in at_risk - {TRITON, SAGE})
+
+
 def _why_change(target: Target) -> str:
     if target.torch is None:
         return _("ComfyUI needs it, and it is missing.")
     if not target.torch_drives_card:
         return _("The one that you have cannot use your graphics card.")
+    if target.torch_is_too_old:
+        return _("The one that you have is too old for this ComfyUI.")
     if target.missing_driver:
         return _("The one that you have needs a newer graphics driver.")
     return _("You asked for it.") if target.suits_upstream else _("No SageAttention fits the one that you have.")

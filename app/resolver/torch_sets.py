@@ -1,6 +1,6 @@
 """The torch, torchvision and torchaudio sets that a PC could move to, and which is the smallest safe change."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -39,11 +39,21 @@ def drivable_sets(target: Target) -> list[TorchSet]:
             for cuda in release.cuda:
                 wheels = tuple(_wheels(target, release, cuda))
                 sets.setdefault(wheels[0].version, TorchSet(wheels, target.with_torch(wheels[0].version)))
-    return [each for each in sets.values() if each.target.torch_drives_card]
+    return [each for each in sets.values() if each.target.torch_serves]
 
 
-def ranked(sets: list[TorchSet], machine: Machine, target: Target, *, stay_close: bool) -> list[TorchSet]:
-    """Sorts torch sets, best first. Staying close to the present torch breaks the fewest other packages."""
+def ranked(
+    sets: list[TorchSet],
+    machine: Machine,
+    target: Target,
+    *,
+    stay_close: bool,
+    losses: Callable[[Target], int] = lambda target: 0,
+) -> list[TorchSet]:
+    """Sorts torch sets, best first. Staying close to the present torch breaks the fewest other packages.
+
+    `losses` counts the add-ons that the user would have to do without.
+    """
     preferred, present = target.index.rules.preferred_cuda, target.torch if stay_close else None
     cards = [gpu.compute_capability for gpu in machine.gpus if gpu.vendor == "nvidia" and gpu.compute_capability]
     # With an unknown driver, the safest CUDA major is the one that ran before, or the oldest that Sage supports.
@@ -57,6 +67,7 @@ def ranked(sets: list[TorchSet], machine: Machine, target: Target, *, stay_close
             each.target.suits_upstream,
             sum(replace(each.target, card=card).torch_drives_card for card in cards),
             each.torch.vetted,
+            -losses(each.target),
             present is not None and version == present.version,
             present is not None and major_minor(str(version)) == present.minor,
             cuda is not None and cuda[0] == safe_major,

@@ -8,7 +8,7 @@ from app.core.plan import Action, Artifact, Part, Step
 from app.resolver.builds import dotted
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.steps import install_step, is_installed, own_version, picked, remove_step
-from app.resolver.target import Target
+from app.resolver.target import TURING, Target
 
 OTHER_TRITON = "triton"
 _FIRST_RUNTIME_ZIP = (3, 14)
@@ -16,11 +16,20 @@ _FIRST_RUNTIME_ZIP = (3, 14)
 
 def is_fine(machine: Machine, target: Target) -> bool:
     """Whether the Triton and SageAttention that are there fit."""
-    if not (target.torch_drives_card and _fine(machine, target, SAGE)):
+    if not (target.torch_serves and _fine(machine, target, SAGE)):
         return False
     if target.python.on_windows:
         return _fine(machine, target, TRITON) and not own_version(machine, OTHER_TRITON)
     return OTHER_TRITON in machine.packages or "pytorch-triton" in machine.packages
+
+
+def endangers_start(machine: Machine, target: Target) -> bool:
+    """Whether adding Triton would make ComfyUI's own start depend on Triton's compiler and on the driver.
+
+    Turing needs Triton 3.2, which starts its driver as soon as comfy-kitchen is imported.
+    """
+    has_triton = machine.packages.keys() & {TRITON, OTHER_TRITON}
+    return target.card == TURING and "comfy-kitchen" in machine.packages and not has_triton and target.suits_own_kernels
 
 
 def triton_steps(machine: Machine, target: Target, pin: str | None) -> list[Step]:

@@ -24,6 +24,8 @@ class Wishes:
     """Package names, from `Choices.extras`."""
     versions: Mapping[str, str] = field(default_factory=dict)
     """Package name to exact version, from `Choices.versions`. Naming torch is a request to change it."""
+    left_out: frozenset[Part] = frozenset()
+    """Parts that are not to be installed, along with whatever needs them."""
 
     def wants(self, part: Part) -> bool:
         return self.parts is None or part in self.parts

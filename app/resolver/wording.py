@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from app.core.i18n import _
 from app.core.machine import STATE_FOLDER, Machine
-from app.core.plan import Action, Origin, Outcome, Part, Step, TorchChange
-from app.resolver.builds import major_minor
+from app.core.plan import Action, Origin, Outcome, Part, Plan, Step, TorchChange
+from app.resolver.addons import clash_warning
+from app.resolver.builds import dotted, major_minor, version_or_none
+from app.resolver.leaving_out import without_parts
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import TURING, Target
 
@@ -40,6 +42,9 @@ def _torch_obstacle(target: Target) -> str:
         return _("This ComfyUI has no PyTorch, which it needs in order to run.")
     if not target.torch_drives_card:
         return _("The PyTorch in this ComfyUI cannot use your graphics card, so it has to be changed first.")
+    if target.floor and target.torch_is_too_old:
+        text = _("This ComfyUI's {name} needs PyTorch {version} or newer, so PyTorch has to be changed first.")
+        return text.format(name=target.floor.package, version=dotted(target.floor.torch))
     if target.torch.version.is_prerelease:
         return _("SageAttention is not made for the test version of PyTorch that you have.")
     return _("SageAttention is not made for the PyTorch that you have.")
@@ -82,8 +87,41 @@ def machine_notes(finished: Machine, target: Target) -> Iterator[str]:
         yield _("The SageAttention that you have stays, but may not work, because {fault}.").format(fault=fault)
     elif sage and target.python.on_windows and TRITON not in finished.packages:
         yield _("SageAttention will not run until Triton is installed too.")
-    if not sage:
+    elif sage and (rule := target.mended_since(SAGE, sage)):
+        note = _(
+            "Your SageAttention works for most people, but {fault}. If it does, choose its newer version, {build}."
+        )
+        yield note.format(fault=_(rule.reason), build=f"post{rule.mended_in}")
+    elif sage and target.python.on_windows and not _is_from_publisher(sage, target):
+        yield _(
+            "Your SageAttention is not a build that SageUp has vetted. It stays, and the test decides. "
+            "If it fails, choose another version of it."
+        )
+    if not sage and not target.torch_is_too_old:
         yield from _next_best(finished, target)
+
+
+def _is_from_publisher(version: str, target: Target) -> bool:
+    published = (
+        wheel for wheel in target.index.wheels if wheel.name == SAGE and wheel.version == version_or_none(version)
+    )
+    return any(target.index.rules.packages[SAGE].published(wheel.url) for wheel in published)
+
+
+def without_triton() -> str:
+    return _(
+        "On your card, Triton can stop ComfyUI from starting, so SageUp's own attention is used in its place. "
+        "To have Triton and SageAttention all the same, choose a version of Triton."
+    )
+
+
+def contingency_notes(plan: Plan) -> Iterator[str]:
+    """What will happen if a part cannot be had."""
+    downloads = {step.part for step in plan.steps if step.is_download}
+    if downloads and without_parts(plan, downloads).steps:
+        yield _("If something cannot be downloaded, the rest is installed without it, and you can add it later.")
+    if plan.stand_in:
+        yield _("If SageAttention cannot be had or fails its test, SageUp's stand-in takes its place.")
 
 
 def _driver_notes(finished: Machine, target: Target) -> Iterator[str]:
@@ -142,7 +180,10 @@ def step_notes(steps: Sequence[Step], target: Target) -> Iterator[str]:
     if unhashed := [s for s in steps if s.artifact and s.artifact.origin is Origin.URL and not s.artifact.sha256]:
         note = _("No checksum is known for {names}, so only the secure connection vouches for the download.")
         yield note.format(names=names(unhashed))
+    clashing = {clash.package for clash in target.index.rules.triton_clashes}
     for step in steps:
+        if step.name in clashing:
+            yield " ".join((clash_warning(step.name), _("So it is updated too.")))
         if step.action is Action.INSTALL_WHEEL and step.fallbacks:
             spares = ", ".join(map(_spare, step.fallbacks))
             note = _("If {name} turns out not to fit, these are tried in its place: {spares}.")

@@ -29,7 +29,7 @@ def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidg
             page.tell("ok", _("SageUp now knows the publishers' newest versions."))
 
     def pick_wheels() -> None:
-        dialogs.pick_files(page, _("Install a package file"), "*.whl", partial(add_wheels, page))
+        dialogs.pick_files(page, _("Install a package file"), "*.whl *.zip", partial(add_wheels, page))
 
     def pick_bundle() -> None:
         dialogs.pick_files(page, _("Open a bundle"), "*.7z", lambda paths: open_bundle(page, paths[0], show_result))
@@ -65,12 +65,22 @@ def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidg
 
 
 def add_wheels(page: Page, paths: list[Path]) -> None:
-    from app.jobs.add import Addition, add, plan_add
+    """Takes files that the plan would download in place of those downloads, and offers to install any others."""
+    from app.jobs.add import Addition, add, plan_add, supply
 
-    folder = page.session.folder
+    folder, overview = page.session.folder, page.session.overview
     assert folder is not None
 
-    def ask(addition: Addition) -> None:
+    def look(monitor: Monitor) -> Addition | None:
+        taken = supply(overview.plan, paths, monitor) if overview else []
+        others = [path for path in paths if path not in taken]
+        return plan_add(folder, others) if others else None
+
+    def ask(addition: Addition | None) -> None:
+        if addition is None:
+            page.tell("ok", _("That is a file of the plan below. SageUp will use it, and need not download it."))
+            return
+
         def done(_point: object) -> None:
             page.tell("ok", _("Installed. It has not been tested yet: the Speed page can do that."))
 
@@ -78,7 +88,7 @@ def add_wheels(page: Page, paths: list[Path]) -> None:
         caution = _("A package can do anything on your PC. Install only files from people you trust.")
         dialogs.ask(page, _("Install this?"), plan_view.steps_card(addition.steps), caution, yes=_("Install"), then=go)
 
-    page.run(_("Checking the file"), lambda monitor: plan_add(folder, paths), ask, only_looking=True, retry=False)
+    page.run(_("Checking the file"), look, ask, only_looking=True, retry=False)
 
 
 def open_bundle(page: Page, path: Path, show_result: ShowResult) -> None:

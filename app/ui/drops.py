@@ -8,6 +8,7 @@ class Drop(Enum):
     FOLDER = auto()
     """A folder, or a launcher inside one."""
     WHEEL = auto()
+    """A package, or the zip with Python's helper files."""
     BUNDLE = auto()
     LOG = auto()
     WORKFLOW = auto()
@@ -16,7 +17,7 @@ class Drop(Enum):
 
 _SUFFIXES = {
     Drop.FOLDER: (".bat", ".cmd", ".exe", ".py", ".sh"),
-    Drop.WHEEL: (".whl",),
+    Drop.WHEEL: (".whl", ".zip"),
     Drop.BUNDLE: (".7z",),
     Drop.LOG: (".log", ".txt", ".md", ".out"),
     Drop.WORKFLOW: (".png", ".webp", ".jpg", ".jpeg", ".gif", ".mp4", ".webm", ".mov", ".json"),

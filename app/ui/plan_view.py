@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QWidget
 
 from app.core.i18n import _
-from app.core.plan import Action, Plan, Step, TorchChange
+from app.core.plan import Action, Missing, Origin, Part, Plan, Step, TorchChange
 from app.core.units import format_bytes
 from app.jobs.overview import Overview
 from app.resolver import TorchWish, Wishes
 from app.resolver.choices import ExtraChoice, VersionChoice
-from app.ui.kit.controls import Choice, text, tick_box
-from app.ui.kit.layouts import MaybeWidget, column, row
+from app.ui.kit.controls import Button, Choice, text, tick_box
+from app.ui.kit.layouts import MaybeWidget, column, flow, row
 from app.ui.kit.panels import TickedItem, item, listing, section
+from app.verify.summary import name_parts
 
 Wish = Callable[[Wishes], None]
+_OPTIONAL_PARTS = (Part.TRITON, Part.SAGE, Part.KERNELS, Part.NODE)
 _TECHNICAL = re.compile(r"\d\.post\d|cu\d{3}|--\w|\bABI\b|\bwheel")
 """A note with exact build names or flags in it belongs under Details."""
 
@@ -90,6 +94,40 @@ def extras_list(overview: Overview, wish: Wish) -> QWidget:
 
     advice = text(_("Tick one only if a workflow asks for it. It is checked and undone like the rest."), "soft")
     return column(advice, listing(*map(extra, overview.choices.extras)))
+
+
+def can_leave_out(overview: Overview) -> list[Part]:
+    planned = {step.part for step in overview.plan.steps if step.part is not Part.SAGE or step.is_download}
+    return [part for part in _OPTIONAL_PARTS if part in planned | overview.wishes.left_out]
+
+
+def parts_list(overview: Overview, wish: Wish) -> QWidget:
+    """A tick for each part that the plan installs. Taking it away leaves the part out, and whatever needs it."""
+    wishes = overview.wishes
+
+    def ticked(part: Part) -> QWidget:
+        label = name_parts(frozenset({part}))
+        box = tick_box(
+            label, part not in wishes.left_out, lambda _on: wish(replace(wishes, left_out=wishes.left_out ^ {part}))
+        )
+        return TickedItem(box, label, "")
+
+    advice = text(_("Take a tick away to leave that part out. You can add it later."), "soft")
+    return column(advice, listing(*map(ticked, can_leave_out(overview))))
+
+
+def missing_list(missing: Iterable[Missing], *buttons: MaybeWidget) -> QWidget:
+    def line(one: Missing) -> QWidget:
+        artifact = one.step.artifact
+        address = artifact.location if artifact and artifact.origin is Origin.URL else None
+        link = Button(_("Get it in the browser"), lambda: QDesktopServices.openUrl(QUrl(address or "")))
+        instead = _("Version {version} is installed.").format(version=one.instead) if one.instead else ""
+        return item("skip", one.step.summary, f"{one.reason} {instead}".strip(), link if address else None)
+
+    advice = _(
+        "You can add it later: try again, set a proxy, or get the file in another way and drop it on this window."
+    )
+    return section(_("This could not be done yet"), listing(*map(line, missing)), text(advice, "soft"), flow(*buttons))
 
 
 def version_pickers(overview: Overview, wish: Wish) -> list[QWidget]:

@@ -31,7 +31,7 @@ def failing(*parts):
 def with_three_parts(root, tmp_path):
     wheels = [make_wheel(tmp_path, name) for name in ("triton-windows", "sageattention", "sageup-kernels")]
     proposal = propose(root)
-    return replace(proposal, plan=replace(proposal.plan, steps=plan_add(root, wheels).steps))
+    return replace(proposal, plan=replace(proposal.plan, steps=plan_add(root, wheels).steps, stand_in=None))
 
 
 def sageup(capsys, *arguments):
@@ -88,7 +88,7 @@ def test_the_command_installs_once_and_prints_before_and_after(pc, capsys):
 def test_status_1_means_that_nothing_changed(pc, capsys):
     ready, uncached = pc.comfyui_needing_no_download(), pc.comfyui()
     before = snapshot(pc.home / "ComfyUI"), snapshot(uncached)
-    assert sageup(capsys, "install", uncached, "--yes", "--offline")[0] == 1
+    assert sageup(capsys, "install", uncached, "--yes", "--offline", "--only", "triton,sage")[0] == 1
     assert sageup(capsys, "install", pc.home / "nowhere", "--yes")[0] == 1
     pc.reports = [failing(*Part)]
     status, result = sageup(capsys, "install", ready, "--yes", "--offline")

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.apply.fallback import Applied
 from app.catalog.curate import curate
 from app.catalog.index import listings_file
 from app.catalog.listings import reach_publishers, refresh_if_useful, refresh_listings
@@ -73,7 +74,12 @@ def test_a_plan_that_was_made_offline_gains_its_checksums_before_it_runs(server,
     """As in the window, and in a repair."""
     ran = []
     monkeypatch.setattr("app.catalog.listings.Addresses", lambda *_usual: server.addresses)
-    monkeypatch.setattr("app.apply.fallback.apply_plan", lambda plan, *_where, **_how: ran.append(plan))
+
+    def only_note(plan, *_where, **_how):
+        ran.append(plan)
+        return Applied(plan, None)
+
+    monkeypatch.setattr("app.apply.fallback.apply_with_fallbacks", only_note)
     root = portable_shape(tmp_path / "portable")
     (tmp_path / "pc.json").write_text(json.dumps(machine_data("2.9.0+cu130")))
     proposal = propose(root, Wishes(versions={"sageattention": POST4.split("-")[1]}), tmp_path / "pc.json")

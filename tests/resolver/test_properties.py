@@ -16,6 +16,7 @@ from app.resolver.builds import Build, Torch
 from app.resolver.choices import list_choices
 from app.resolver.extras import extra_names
 from app.resolver.fit import find_mismatches
+from app.resolver.leaving_out import next_best
 from app.resolver.steps import after
 from app.resolver.wheels import PublishedWheel
 from tests.support.plans import INDEX, KERNELS, STAND_IN, plan_for, versions
@@ -128,6 +129,21 @@ def test_every_mismatch_is_a_cause_and_a_whole_plan_leaves_none_in_sage_or_trito
     if plan.outcome in ("install", "already-fine"):
         left = find_mismatches(after(machine, plan.steps), INDEX.rules)
         assert not [each for each in left if each.name in ("sageattention", "triton-windows", "triton", "torch")]
+
+
+@settings(max_examples=100)
+@given(machines, st.data())
+def test_whatever_cannot_be_had_what_is_left_breaks_nothing(machine, data):
+    plan = plan_for(machine, torch=TorchWish.IF_NEEDED)
+    whole, had_kernels = after(machine, plan.steps), KERNELS in versions(plan)
+    while (downloads := [step for step in plan.steps if step.is_download]) and data.draw(st.integers(0, 9)):
+        plan = next_best(plan, data.draw(st.sampled_from(downloads)))
+    finished = after(machine, plan.steps)
+    faults = ({each.name for each in find_mismatches(one, INDEX.rules)} for one in (finished, machine, whole))
+    assert next(faults) - {"triton-windows", "headers"} <= set().union(*faults)
+    assert not {"sageattention", STAND_IN} <= finished.packages.keys()
+    if had_kernels and plan_for(machine).own_kernels:
+        assert KERNELS in finished.packages and finished.packages.keys() & {"sageattention", STAND_IN}
 
 
 @settings(max_examples=25)

@@ -10,6 +10,8 @@ from app.core.plan import Action, Casualty, Part
 from app.detect.cards import gpu_named
 from app.detect.machine_file import parse_machine
 from app.resolver import TorchWish
+from app.resolver.builds import major_minor
+from app.resolver.leaving_out import without_parts
 from tests.support.plans import KERNELS, STAND_IN, plan_for, versions
 from tests.support.shapes import pc, portable_shape
 
@@ -27,6 +29,7 @@ def test_reported_machines(case):
     plan, expected = plan_for(parse_machine(case["machine"])), case["expect"]
     assert expected["outcome"] in (None, plan.outcome)
     assert expected["triton"] is None or plan.triton.startswith(expected["triton"] + ".")
+    assert expected.get("mentions", "") in notes(plan)
 
 
 @pytest.mark.parametrize(
@@ -127,13 +130,13 @@ def test_torch_changes_only_with_consent_and_as_one_set():
     assert offer.steps == () and replace(offer.torch_change, included=True) == plan.torch_change
     chosen = versions(plan)
     assert [chosen[name] for name in ("torch", "torchvision", "torchaudio")] == [
-        "2.14.1+cu130",
-        "0.29.1+cu130",
+        "2.13.0+cu130",  # the newest that xFormers is built for
+        "0.28.0+cu130",
         "2.11.0+cu130",
     ]
     assert {"sympy", "filelock", "triton-windows", "sageattention"} <= chosen.keys() and "numpy" not in chosen
     assert set(plan.torch_change.breaks) == {
-        Casualty("xformers", "0.0.29.post3", None),
+        Casualty("xformers", "0.0.29.post3", chosen["xformers"]),
         Casualty("natten", "0.17.5", None),
     }
     assert "about 2.0 GB" in plan.torch_change.summary
@@ -201,3 +204,41 @@ def test_notes_warn_of_what_the_plan_cannot_mend(tmp_path):
     assert "Get 580 or newer" in notes(plan_for(pc(driver="573.24")))
     assert "comfy-kitchen" in notes(plan_for(pc("2.9.1+rocm7.2", "AMD Radeon RX 7900")))
     assert ".sageup" in notes(plan_for(pc()))
+
+
+def test_a_torch_that_comfyui_cannot_start_on_is_not_kept():
+    machine = pc("2.6.0+cu126", "8.6", "3.12.9", comfy_kitchen="0.2.31")
+    assert plan_for(machine).steps == () and "comfy-kitchen needs PyTorch 2.7" in plan_for(machine).headline
+    assert major_minor(versions(plan_for(machine, torch=TorchWish.IF_NEEDED))["torch"]) >= (2, 7)
+    with pytest.raises(SageUpError, match="not on offer"):
+        plan_for(machine, versions={"torch": "2.5.1+cu124"})
+    assert plan_for(pc("2.6.0+cu126", "8.6", "3.12.9", comfy_kitchen="0.2.20")).outcome == "install"
+
+
+@pytest.mark.parametrize(
+    ("torch", "old", "updated"),
+    [("2.6.0+cu124", "0.45.0", True), ("2.6.0+cu124", "0.45.1", False), ("2.5.1+cu124", "0.44.1", False)],
+)
+def test_an_add_on_that_triton_would_break_is_updated_with_it(torch, old, updated):
+    plan = plan_for(pc(torch, python="3.12.9", bitsandbytes=old))
+    assert ("bitsandbytes" in versions(plan)) == updated
+    assert "bitsandbytes" not in versions(without_parts(plan, {Part.TRITON}))
+
+
+def test_the_recommended_torch_keeps_add_ons_and_ticked_extras():
+    plain, with_add_ons = pc("2.8.0+cu128"), pc("2.8.0+cu128", xformers="0.0.32.post2", nunchaku="1.0.2+torch2.8")
+    assert plan_for(plain, torch=TorchWish.RECOMMENDED).torch_change.version == "2.14.1+cu130"
+    change = plan_for(with_add_ons, torch=TorchWish.RECOMMENDED).torch_change
+    assert change.version == "2.11.0+cu130" and all(casualty.replacement for casualty in change.breaks)
+    assert "nunchaku" in versions(plan_for(plain, torch=TorchWish.RECOMMENDED, extras=frozenset({"nunchaku"})))
+
+
+def test_on_turing_beside_comfy_kitchen_triton_comes_only_on_request():
+    machine = pc(card="7.5", comfy_kitchen="0.2.31")
+    assert list(versions(plan_for(machine))) == [STAND_IN, KERNELS, "sageup_node"]
+    assert "sageattention" in versions(plan_for(machine, versions={"triton-windows": "3.2.0.post21"}))
+
+
+def test_a_build_from_another_publisher_is_called_unvetted():
+    assert "not a build that SageUp has vetted" in notes(plan_for(pc(sageattention="2.2.0.post3+cu130torch2.14.1")))
+    assert "not a build that SageUp has vetted" not in notes(plan_for(pc(sageattention=POST6)))

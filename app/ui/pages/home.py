@@ -41,6 +41,7 @@ class HomePage(Page):
             return [self._practice_hero(overview), install_card, plan_view.steps_list(overview.plan)]
         wish, blocked = self.session.wish, overview.situation in (Situation.NEEDS_DRIVER, Situation.NEEDS_TORCH)
         drifts = [each.text for each in overview.status.drift if not (blocked and each.name in ("torch", "driver"))]
+        parts = plan_view.can_leave_out(overview)
         return [
             self._after_an_update(overview),
             self._hero(overview),
@@ -51,6 +52,9 @@ class HomePage(Page):
             None if blocked else plan_view.steps_list(overview.plan),
             plan_view.notes_list(overview.plan),
             column(
+                Expander(_("Leave something out"), lambda: plan_view.parts_list(overview, wish), self.opened)
+                if parts
+                else None,
                 Expander(_("Extras"), lambda: plan_view.extras_list(overview, wish), self.opened),
                 Expander(_("Advanced"), lambda: self._advanced(overview), self.opened),
                 Expander(_("Details"), lambda: plan_view.plan_details(overview), self.opened),
@@ -139,9 +143,19 @@ class HomePage(Page):
             if can_undo and not result.taken_out and not summary.advises_undo
             else None,
             hero(summary.tone, summary.headline, summary.detail, *buttons, Button(_("Done"), leave, "large")),
+            self._missing(result) if result.missing else None,
             *(report_parts(result.report, self.opened) if result.report else []),
             Expander(_("Why it failed"), lambda: listing(text(reasons, "soft")), self.opened) if reasons else None,
         ]
+
+    def _missing(self, result: InstallResult) -> QWidget:
+        overview = self.session.overview
+        settings = Button(_("Proxy settings"), lambda: self.session.page_wanted.emit("settings"))
+        # A file that its publisher has replaced makes a new plan, which the user must see first.
+        if not (overview and overview.plan.steps) or any(one.is_another_file for one in result.missing):
+            return plan_view.missing_list(result.missing, settings)
+        again = Button(_("Try again"), partial(self._ask_and_install, overview.proposal), glyph="download")
+        return plan_view.missing_list(result.missing, again, settings)
 
     def _advanced(self, overview: Overview) -> QWidget:
         return listing(
