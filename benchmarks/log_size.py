@@ -17,10 +17,11 @@ import time
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[1] / "tests/cases/logs/triton-key-import.log"
-JOB = (
-    "got prompt\nRequested to load Flux\nloaded completely 21000.{0} 11350.067443847656 True\n"
+# No job ends in it, since the error would expire if one did.
+WORK = (
+    "Requested to load Flux\nloaded completely 21000.{0} 11350.067443847656 True\n"
     + "".join(f" {5 * step}%|█████     | {step}/20 [00:05<00:05,  2.00it/s]\r" for step in range(20))
-    + "\nFailed to find cuobjdump.exe\nPrompt executed in 14.{0} seconds\n"
+    + "\nFailed to find cuobjdump.exe\n"
 )
 
 
@@ -30,7 +31,7 @@ def write_log(path: Path, megabytes: int) -> None:
         for half, heading in enumerate((start, "got prompt\n" + error), 1):
             file.write(heading.encode())
             while (written := file.tell()) < half * megabytes * 500_000:
-                file.write(JOB.format(written).encode())
+                file.write(WORK.format(written).encode())
 
 
 def measure(log: Path) -> tuple[float, float, float]:

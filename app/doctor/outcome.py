@@ -46,8 +46,7 @@ class Outcome:
         after = range(0 if success is None else success + 1, len(self.log.plain))
         after = range(after.start, next((at for at in after if _STOPPED_BY_OWNER in self.log.plain[at]), after.stop))
         worrying = [at for at in suspect if at >= self.cured_before]
-        if success is not None:
-            worrying += (at for at in after if at not in understood and _WORRYING.search(self.log.plain[at]))
+        worrying += (at for at in after if at not in understood and _WORRYING.search(self.log.plain[at]))
         if is_at_work(self.log, after.start - 1) and not any(job.last in after for job in self.jobs):
             return _("The log does not show a whole job. If ComfyUI closed or hung, it did not say why.")
         if worrying:

@@ -38,7 +38,7 @@ _COMFYUI = re.compile(
 _NODE_TYPE = re.compile(r"(?:Node Type:\W*|when executing )([^\n*:]+)")
 _MODULE = re.compile(r"(?:no module named|module|from|package|metadata was found for) '(\w+)|\b([a-z][\w-]+)[<>=]=\d")
 _OF_SAGE = re.compile(r"sageattention|sageattn|sage_func|attention_sage|sage attention|/triton/")
-_OF_TORCH = re.compile(r"\b(c10|at)::|(cuda|hip|cudnn) error|cu(blas|dnn)_status")
+_OF_TORCH = re.compile(r"\b(c10|at)::|(cuda|hip|cudnn) error|cu(blas|dnn)_status|or one of its dependencies\.$")
 _QUALIFIED_EXCEPTION = re.compile(r"([a-z]\w+)\.[\w.]*(error|exception)\w*: ")
 _OURS = ("sageup_kernels", NODE_FOLDER)
 # These report their callers' mistakes, such as a tensor of the wrong shape.

@@ -119,6 +119,18 @@ NEWER = {
         "python.exe: can't open file 'C:\\Windows\\System32\\ComfyUI\\main.py': [Errno 2] No such file or directory",
         f"{START}\nThe system cannot find the path specified.",
     ],
+    "node-missing": [
+        "invalid prompt: {'type': 'invalid_prompt', 'message': 'Cannot execute because node Blur does not exist.'}",
+        "Warning: Missing Node Types\nWhen loading the graph, the following node types were not found:\nBlur",
+        job(DONE) + "got prompt\n[WARNING] invalid prompt: {'type': 'missing_node_type'}",
+    ],
+    "workflow-refused": [
+        "Prompt outputs failed validation:\nKSampler:\n    - Required input is missing: model",
+        job(
+            "Failed to validate prompt for output 9:", "  - Custom validation failed: image - Invalid image file: a.png"
+        ),
+        "[ERROR]   - Return type mismatch between linked nodes: samples, received_type(IMAGE)",
+    ],
     "port-in-use": [
         f"OSError: [Errno 10048] {NO_BIND}",
         banner() + trace(f"OSError: [Errno 98] {NO_BIND}: address already in use", "/server.py", "aiohttp/web.py"),

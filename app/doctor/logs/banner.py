@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from app.core.machine import Gpu, Machine
 from app.detect.cards import gpu_named
-from app.doctor.logs.failures import find_failures
 from app.doctor.logs.jobs import ended_jobs
 from app.doctor.logs.log import Log
 from app.resolver.index import Index
@@ -110,7 +109,7 @@ def _card_facts(machine: Machine, target: Target, log: Log) -> dict[str, bool]:
 def _run_facts(log: Log, machine: Machine) -> dict[str, bool]:
     executable, sage_on = _first(_EXECUTABLE, log) or "", log.holds(_SAGE_ON)
     version = _COMFYUI.search(log.text)
-    jobs, errors = ended_jobs(log), find_failures(log).errors
+    jobs, errors = ended_jobs(log), log.failures
     bars = re.findall(r"(\d+)%\|", log.text)
     in_portable = re.search(r"windows_portable[^\n]*/comfyui|python_embedd?ed", log.text)
     return {
