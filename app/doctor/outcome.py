@@ -35,7 +35,7 @@ class Outcome:
         return next((job.first for job in reversed(self.good_jobs) if job.did_work), 0)
 
     def is_in_the_start(self, position: int) -> bool:
-        return self.started is not None and position < self.started
+        return self.started is not None and position <= self.started
 
     def doubt(self, suspect: Sequence[int], understood: Collection[int]) -> str | None:
         """Why a run without any error still cannot be called healthy. None if it can.

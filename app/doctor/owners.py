@@ -39,7 +39,11 @@ _NODE_TYPE = re.compile(r"(?:Node Type:\W*|when executing )([^\n*:]+)")
 _MODULE = re.compile(r"(?:no module named|module|from|package|metadata was found for) '(\w+)|\b([a-z][\w-]+)[<>=]=\d")
 _OF_SAGE = re.compile(r"sageattention|sageattn|sage_func|attention_sage|sage attention|/triton/")
 _OF_TORCH = re.compile(r"\b(c10|at)::|(cuda|hip|cudnn) error|cu(blas|dnn)_status|or one of its dependencies\.$")
-_QUALIFIED_EXCEPTION = re.compile(r"([a-z]\w+)\.[\w.]*(error|exception)\w*: ")
+_PACKAGE_IN_MESSAGE = (
+    re.compile(r"^([a-z]\w+)\.[\w.]*(error|exception)\w*: "),
+    re.compile(r"(?:no module named|module|cannot import name '\w+' from) '([a-z]\w+)"),
+    re.compile(r"\b(triton|onnxruntime|opencv|xformers)\b[^ ]*\.(cpp|cc|cu|h):\d"),
+)
 _OURS = ("sageup_kernels", NODE_FOLDER)
 # These report their callers' mistakes, such as a tensor of the wrong shape.
 _MESSENGERS = re.compile(
@@ -77,9 +81,9 @@ def blame(log: Log, position: int) -> Blame:
 def _owner_of_message(line: str) -> tuple[str | None, OwnerKind | None]:
     if _OF_TORCH.search(line):
         return "torch", OwnerKind.PACKAGE
-    qualified = _QUALIFIED_EXCEPTION.match(line)
-    if qualified and qualified[1] not in sys.stdlib_module_names:
-        return qualified[1], OwnerKind.PACKAGE
+    for pattern in _PACKAGE_IN_MESSAGE:
+        if (named := pattern.search(line)) and named[1] not in sys.stdlib_module_names:
+            return ("ComfyUI", OwnerKind.COMFYUI) if named[1] == "comfy" else (named[1], OwnerKind.PACKAGE)
     return None, None
 
 

@@ -128,7 +128,7 @@ def diagnose_folder(
     diagnosis = _of_reading(reading, log) if reading else _of_files(machine, is_proved=bool(good_job and not changes))
 
     changes = ranked(changes, reading, machine) if reading else changes
-    blamed = list(blamed_change(changes)) if diagnosis.unknown_leads else []
+    blamed = list(blamed_change(changes))
     # A fault in the files may well be what is behind an error in Sage, but hardly behind one elsewhere.
     may_be_ours = any(each.involves_sage is not False for each in diagnosis.unknown[:1])
     is_explained = bool(blamed) or (may_be_ours and not diagnosis.problems)

@@ -131,6 +131,16 @@ NEWER = {
         ),
         "[ERROR]   - Return type mismatch between linked nodes: samples, received_type(IMAGE)",
     ],
+    "node-out-of-step": [
+        "TypeError: patched_forward() got an unexpected keyword argument 'mask'",
+        failed_job("TypeError: hook() takes 3 positional arguments but 4 were given", NODE, "/comfy/samplers.py"),
+        report("KSampler", "TypeError: run() missing 1 required positional argument: 'x'", "/execution.py"),
+    ],
+    "packages-disagree": [
+        trace("ImportError: tokenizers>=0.21 is required for a normal functioning of this module", "transformers/a.py"),
+        "pkg_resources.VersionConflict: (protobuf 5.0, Requirement.parse('protobuf<4'))",
+        "mediapipe 0.10.9 requires protobuf<4, but you have protobuf 5.0 which is incompatible.",
+    ],
     "port-in-use": [
         f"OSError: [Errno 10048] {NO_BIND}",
         banner() + trace(f"OSError: [Errno 98] {NO_BIND}: address already in use", "/server.py", "aiohttp/web.py"),

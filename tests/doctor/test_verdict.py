@@ -131,6 +131,8 @@ def test_an_unknown_error_is_traced_to_its_owner_in_every_form(frames, expected)
         ("huggingface_hub.errors.GatedRepoError: 401", "huggingface_hub"),
         ("RuntimeError: CUDA error: unknown error", "torch"),
         (f"#3 0x00007ffb12345678 run ({ROOT}\\Lib\\site-packages\\onnxruntime\\capi\\core.dll+0x12)", "onnxruntime"),
+        ("ImportError: cannot import name 'cached_download' from 'huggingface_hub'", "huggingface_hub"),
+        ("/src/triton/lib/Layout.cpp:12: Assertion `false' failed.", "triton"),
         ("subprocess.CalledProcessError: odd", None),
     ],
 )

@@ -83,7 +83,9 @@ def read_banner(log: Log, earlier: Log, rules: Rules, card: Gpu | None = None) -
         packages[TRITON], places[TRITON] = module, places[_TRITON_MODULE]
     gpu = _card(log) or card
     machine = Machine(
-        platform="linux_x86_64" if re.search(r"platform: linux|/lib/python3\.\d", log.text) else "win_amd64",
+        platform="linux_x86_64"
+        if re.search(r"platform: linux|/lib/python3\.\d|manylinux|nvidia-n\w+-cu\d", log.text)
+        else "win_amd64",
         python=_first(_PYTHON, log) or "",
         gpus=(gpu,) if gpu else (),
         driver=_first(_DRIVER, log),

@@ -23,7 +23,7 @@ _COMPLAINT = re.compile(
     r"|(exit(ed)?|return(ed)?)[ a-z-]{0,22}(code|status)\W{1,3}[1-9]|assertion.{0,200} failed|^(killed|aborted)$"
     r"|bad image|entry point not found|has stopped working|cannot proceed because|unable to start|dll load failed"
     r"|no module named|cannot import name|has no attribute|unexpected keyword|invalid prompt|failed to compile"
-    r"|is not recognized as an? |process with code [1-9]|command not found"
+    r"|is not recognized as an? |process with code [1-9]|command not found|\.(cpp|cu|h):\d+: (?!warning|note)"
 )
 _NOTICE = re.compile(
     r"warn|comfy.kitchen|optional|fall(ing)? ?back|error caught was|^\[sageup\]|not (available|installed)|skip"

@@ -44,7 +44,7 @@ def ended_jobs(log: Log) -> list[Job]:
     previous: int | None = None
     for end, _last in log.find(_ENDED):
         if previous is None and started is not None and started < end:
-            previous = started
+            previous = started - 1  # in a paste that was wrapped anew, the job may begin on that very line
         since = Job(0 if previous is None else previous + 1, end, did_work=True)
         first = since.first
         if since.holds_any(begun) and not since.holds_any(raised):
