@@ -44,6 +44,8 @@ _PACKAGE_IN_MESSAGE = (
     re.compile(r"(?:no module named|module|cannot import name '\w+' from) '([a-z]\w+)"),
     re.compile(r"\b(triton|onnxruntime|opencv|xformers)\b[^ ]*\.(cpp|cc|cu|h):\d"),
 )
+_OF_COMFYUI = ("comfy", "comfy_api", "comfy_extras", "comfy_execution", "execution", "nodes", "folder_paths")
+_DISPATCH = re.compile(r"/execution\.py.* in \w*(execute|output_data|node_over_list|process_inputs)")
 _OURS = ("sageup_kernels", NODE_FOLDER)
 # These report their callers' mistakes, such as a tensor of the wrong shape.
 _MESSENGERS = re.compile(
@@ -62,11 +64,19 @@ def blame(log: Log, position: int) -> Blame:
     places = frames or [position]
     telling = [at for at in places if not _MESSENGERS.search(log.plain[at])]
     owners = [owner for at in (*telling, *places) if (owner := _owner(log, at)) and (at in telling or not _ours(owner))]
-    name, kind = owners[0] if owners else _owner_of_message(log.plain[position])
     nodes = [name for name, kind in owners if kind is OwnerKind.NODE]
     nearby = (*trace, *range(max(0, position - 3), position + 1))
     nodes += (match[1].strip() for at in nearby if (match := _NODE_TYPE.search(log.original(at))))
-    modules = [match[1] or match[2] for match in _MODULE.finditer(log.plain[position])]
+    # ComfyUI's own frames also end a stack that was cut short, so a message that names another package knows better.
+    message = " ".join(log.plain[position : position + 1 + log.plain[position].endswith(":")])
+    named = _owner_of_message(message)
+    name, kind = owners[0] if owners else named
+    if kind is OwnerKind.COMFYUI and frames and position < frames[0]:
+        if named[0]:
+            name, kind = named
+        elif _DISPATCH.search(log.plain[frames[0]]):
+            name, kind = (nodes[0], OwnerKind.NODE) if nodes else (None, None)
+    modules = [match[1] or match[2] for match in _MODULE.finditer(message)]
     of_sage = any(_OF_SAGE.search(log.plain[at]) for at in (position, *frames))
     return Blame(
         name,
@@ -79,12 +89,10 @@ def blame(log: Log, position: int) -> Blame:
 
 
 def _owner_of_message(line: str) -> tuple[str | None, OwnerKind | None]:
-    if _OF_TORCH.search(line):
-        return "torch", OwnerKind.PACKAGE
     for pattern in _PACKAGE_IN_MESSAGE:
         if (named := pattern.search(line)) and named[1] not in sys.stdlib_module_names:
-            return ("ComfyUI", OwnerKind.COMFYUI) if named[1] == "comfy" else (named[1], OwnerKind.PACKAGE)
-    return None, None
+            return ("ComfyUI", OwnerKind.COMFYUI) if named[1] in _OF_COMFYUI else (named[1], OwnerKind.PACKAGE)
+    return ("torch", OwnerKind.PACKAGE) if _OF_TORCH.search(line) else (None, None)
 
 
 def _ours(owner: tuple[str, OwnerKind]) -> bool:

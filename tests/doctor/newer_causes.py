@@ -15,6 +15,7 @@ MISALIGNED = "RuntimeError: CUDA error: misaligned address"
 NO_KERNELS = "[SageUp] No attention calls went through SageUp. Note: SageUp's kernels are missing; install again."
 NAN = "[SageUp] The model gave NaN or infinity even with every attention call checked."
 NO_BIND = "error while attempting to bind on address ('127.0.0.1', 8188)"
+NOT_SUPPORTED = "RuntimeError: CUDA error: operation not supported"
 CAST = "nodes.py:1590: RuntimeWarning: invalid value encountered in cast"
 
 
@@ -140,6 +141,11 @@ NEWER = {
         trace("ImportError: tokenizers>=0.21 is required for a normal functioning of this module", "transformers/a.py"),
         "pkg_resources.VersionConflict: (protobuf 5.0, Requirement.parse('protobuf<4'))",
         "mediapipe 0.10.9 requires protobuf<4, but you have protobuf 5.0 which is incompatible.",
+    ],
+    "cuda-malloc-unsupported": [
+        NOT_SUPPORTED,
+        failed_job(NOT_SUPPORTED, "/comfy/samplers.py"),
+        report("KSampler", NOT_SUPPORTED, "/comfy/model_management.py"),
     ],
     "port-in-use": [
         f"OSError: [Errno 10048] {NO_BIND}",

@@ -140,6 +140,15 @@ def test_without_python_frames_the_line_itself_may_tell(line, owner):
     assert [each.owner for each in diagnose(line).unknown] == [owner]
 
 
+def test_comfyui_is_not_blamed_for_a_stack_that_was_cut_short():
+    owners = {
+        "ValueError: odd": "SomeLoader",
+        "AttributeError: module 'diffusers' has no attribute 'x'": "diffusers",
+    }
+    for error, owner in owners.items():
+        assert diagnose(report("SomeLoader", error, "/execution.py:execute")).unknown[0].owner == owner
+
+
 def test_the_headline_is_what_stopped_the_user():
     log = failed_job("KeyError: 'x'", NODE, early="xFormers can't load C++/CUDA extensions.")
     assert diagnose(log).headline == "There is an error in some-pack"

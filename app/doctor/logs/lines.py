@@ -12,7 +12,7 @@ Line = tuple[int, str]
 """Its number, from 1, and its text."""
 
 LONGEST_LINE = 4000
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES = 2**17
 _SAMPLE_BYTES = 2**16
 _OTHER_FORMATS = re.compile(
     rb"\x89PNG|PK\x03\x04|7z\xbc\xaf|\x1f\x8b|%PDF|\xff\xd8\xff|\x7fELF|GGUF|(?s:.{5})\0\0\0\{\""

@@ -9,7 +9,7 @@ from itertools import islice
 from app.doctor.logs.lines import Line
 from app.doctor.logs.phrases import Haystack, plain
 
-_THIN_AFTER_CHARACTERS = 3_000_000
+_THIN_AFTER_CHARACTERS = 1_500_000
 _ENDS_KEPT = 1500
 _AROUND = 80
 _FORMS_KEPT = 4
