@@ -223,10 +223,11 @@ def _unexplained(log: Log, failures: Failures, seen: list[Sighting]) -> list[int
 
     errors = [position for position in failures.errors[-_LATEST:] if not explained(position)]
     accounted = faulty_jobs | set(map(log.job_of, errors))
-    complaints: dict[int, int] = {}
+    complaints: dict[tuple[int, str], int] = {}
     for position in failures.complaints[-_LATEST:]:
         if log.job_of(position) not in accounted and not explained(position):
-            complaints.setdefault(log.job_of(position), position)
+            failed_node = log.plain[position] if "(import failed)" in log.plain[position] else ""
+            complaints.setdefault((log.job_of(position), failed_node), position)
     return sorted((*errors, *complaints.values()))
 
 

@@ -206,6 +206,8 @@ def with_compile_test(diagnosis: Diagnosis, monitor: Monitor) -> Diagnosis:
         causes=root_first((replace(each, line=None) for each in reading.causes), diagnosis.causes),
         unknown=tuple(dict.fromkeys((*reading.unknown, *diagnosis.unknown))),
         tests=tuple(tests),
+        doubt=next(test.detail for test in tests if not test.passed),
+        only_files=False,
     )
 
 

@@ -103,6 +103,12 @@ def test_packages_that_moved_together_go_back_together(worked):
         assert sorted(worked.put_back(trace("KeyError: 1", f"{failing}/a.py"))) == [("models", "1.0"), ("words", "1.0")]
 
 
+def test_torch_goes_back_as_a_set_and_with_consent(worked):
+    touch(worked.root / SITE, "torch/version.py", text="__version__ = '2.10.0+cu130'")
+    plan = proposal_for(worked.root, trace("KeyError: 1", "torch/__init__.py").encode()).plan
+    assert (plan.torch_change.included, plan.torch_change.version) == (True, "2.9.1+cu130")
+
+
 def test_nothing_goes_back_for_an_error_with_another_cause_or_against_comfyuis_wishes(worked):
     worked.put("words", "2.0")
     assert worked.put_back(failed_job("torch.OutOfMemoryError: Allocation on device", "words/a.py")) == []

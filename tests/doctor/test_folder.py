@@ -221,7 +221,7 @@ def test_a_stale_cache_is_named_in_the_plan_and_only_tritons_helpers_are_deleted
 def test_long_paths_being_off_comes_with_the_exact_command(pc, monkeypatch):
     monkeypatch.setattr("app.doctor.surroundings.long_paths_are_off", lambda: True)
     (finding,) = diagnose_folder(sound(pc), Monitor()).causes
-    assert (finding.id, "LongPathsEnabled" in finding.command) == ("path-too-long", True)
+    assert (finding.id, finding.kind, "LongPathsEnabled" in finding.command) == ("path-too-long", "harmless", True)
 
 
 LTX = """

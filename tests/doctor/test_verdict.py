@@ -149,6 +149,11 @@ def test_comfyui_is_not_blamed_for_a_stack_that_was_cut_short():
         assert diagnose(report("SomeLoader", error, "/execution.py:execute")).unknown[0].owner == owner
 
 
+def test_each_node_that_failed_to_load_is_named():
+    log = "".join(f"0.1 seconds (IMPORT FAILED): {ROOT}\\custom_nodes\\{name}\n" for name in ("one", "other"))
+    assert [each.owner for each in diagnose(log).unknown] == ["other", "one"]
+
+
 def test_the_headline_is_what_stopped_the_user():
     log = failed_job("KeyError: 'x'", NODE, early="xFormers can't load C++/CUDA extensions.")
     assert diagnose(log).headline == "There is an error in some-pack"
