@@ -12,6 +12,7 @@ _WORRYING = re.compile(
     r"\b(\w*error|exception|fail\w*|fatal|crash\w*|abort\w*|cannot|can't|could not|couldn't|unable|denied|invalid"
     r"|not found|missing|traceback|reconnecting|press any key)\b|\bpause$|\.py\b"
 )
+_SUCCESS = re.compile(r"executed in|to see the gui")
 _STOPPED_BY_OWNER = "stopped server"
 
 
@@ -47,6 +48,10 @@ class Outcome:
         after = range(after.start, next((at for at in after if _STOPPED_BY_OWNER in self.log.plain[at]), after.stop))
         worrying = [at for at in suspect if at >= self.cured_before]
         worrying += (at for at in after if at not in understood and _WORRYING.search(self.log.plain[at]))
+        # In a paste that was wrapped anew, more may follow on the very line that shows the success.
+        rest = "" if success is None else _SUCCESS.split(self.log.plain[success])[-1]
+        if success is not None and (_WORRYING.search(rest) or "got prompt" in rest):
+            worrying.append(success)
         if is_at_work(self.log, after.start - 1) and not any(job.last in after for job in self.jobs):
             return _("The log does not show a whole job. If ComfyUI closed or hung, it did not say why.")
         if worrying:

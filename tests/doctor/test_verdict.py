@@ -81,6 +81,7 @@ def test_no_mangled_failure_is_healthy_unless_what_is_left_shows_success_and_no_
         ),
         ("", "unknown"),
         (banner(), "unknown"),
+        ("To see the GUI go\nto: http://127.0.0.1:8188 got prompt Failed", "unknown"),
         ("Prompt executed in 8.20 seconds", "unknown"),
         (job(DONE) + "got prompt\n 10%|█  | 2/20 [00:02<00:18]", "unknown"),
         (job(DONE) + "Something could not be opened", "unknown"),
