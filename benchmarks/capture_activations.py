@@ -19,19 +19,23 @@ IMAGENET_MEAN, IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor(
 
 
 class Recorder(torch.overrides.TorchFunctionMode):
-    def __init__(self):
+    """Keeps Q, K and V of every attention call, for the heads that `heads_of(layer)` names."""
+
+    def __init__(self, heads_of):
         super().__init__()
+        self.heads_of = heads_of
         self.calls = []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.scaled_dot_product_attention:
-            self.calls.append([tensor[:, HEADS].bfloat16().contiguous() for tensor in args[:3]])
+            heads = self.heads_of(len(self.calls))
+            self.calls.append([tensor[:, heads].bfloat16().contiguous() for tensor in args[:3]])
         return function(*args, **(kwargs or {}))
 
 
 def capture(name, **inputs):
     model = AutoModel.from_pretrained(name, attn_implementation="sdpa")
-    with torch.no_grad(), Recorder() as recorder:
+    with torch.no_grad(), Recorder(lambda layer: HEADS) as recorder:
         model(**inputs)
     return [recorder.calls[layer] for layer in LAYERS]
 

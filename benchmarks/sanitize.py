@@ -3,11 +3,12 @@
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python benchmarks/sanitize.py
 compute-sanitizer --tool racecheck python benchmarks/sanitize.py
 
-A last argument, `mma` or `wgmma`, runs that family alone.
+Further arguments choose among `mma`, `wgmma` and the other cards' variants, such as `sm75`.
 """
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,38 +17,65 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "app/kernels_bundle"))
 
 from sageup_kernels.card import Card
-from sageup_kernels.planning import Request, form_of, plan
+from sageup_kernels.planning import Request, form_of, plan, plan_sparse
 from sageup_kernels.probes.cases import Case, Inputs, reference, relative_error
 from tests.support.cards import STAND_IN_ARCHS, StandInCard
 
 # Head dim, pattern and whether causal. Seven tiles of keys take the wgmma ring round more than once.
-CALLS = ((128, "normal", False), (64, "key-mask", False), (40, "row-mask", False), (256, "normal", True))
+CALLS = (
+    (128, "normal", False),
+    (64, "key-mask", False),
+    (128, "sink", False),
+    (40, "row-mask", False),
+    (256, "normal", True),
+)
 # More pieces of work than multiprocessors, so that a wgmma block takes a second one.
 MANY_HEADS = Case("many heads", (1, 140, 5, 130, 128))
+# Long enough for two tiles of summaries. With a share nothing is judged, and noise is found to have nothing to skip.
+SPARSE_CALLS = (
+    (Case("judged", (1, 1, 1201, 8300, 128), pattern="video-and-prompt"), None),
+    (Case("forced", (1, 2, 150, 801, 64), pattern="key-mask"), 0.9),
+    (Case("noise", (1, 1, 70, 4200, 64)), None),
+)
+SPARSE_TOLERANCE = 0.05
+DENSE_LIMIT, SPARSE_LIMIT = 0.02, 0.0625
+
+
+def on_card(case):
+    """The inputs on the CPU and on the card, and their forms."""
+    on_cpu = case.inputs("cpu")
+    inputs = Inputs(*(None if tensor is None else tensor.cuda() for tensor in on_cpu))
+    return on_cpu, inputs, [None if tensor is None else form_of(tensor) for tensor in inputs]
 
 
 def prepare(card, family, case, causal):
-    on_cpu = case.inputs("cpu")
-    inputs = Inputs(*(None if tensor is None else tensor.cuda() for tensor in on_cpu))
-    forms = (None if tensor is None else form_of(tensor) for tensor in inputs)
+    on_cpu, inputs, forms = on_card(case)
     schedule = plan(card, Request(*forms, None, causal, True, family))
-    return schedule, inputs, reference(on_cpu, causal=causal)
+    return partial(schedule.run, *inputs), reference(on_cpu, causal=causal), DENSE_LIMIT
 
 
-def main(*families):
-    cards = [Card(0), *(StandInCard(0, arch) for arch in STAND_IN_ARCHS)]
-    cases = [(Case(pattern, (1, 2, 150, 801, dim), pattern=pattern), causal) for dim, pattern, causal in CALLS]
-    runs = [(card, "mma", *case) for card in cards for case in cases]
+def prepare_sparse(card, family, case, share):
+    on_cpu, inputs, forms = on_card(case)
+    schedule = plan_sparse(card, Request(*forms, None, False, True, family), share)
+    return partial(schedule.run, *inputs, SPARSE_TOLERANCE), reference(on_cpu), SPARSE_LIMIT
+
+
+def main(*names):
+    """Runs the named cards or families, or all."""
+    targets = {"mma": (Card(0), "mma")} | {f"sm{arch}": (StandInCard(0, arch), "mma") for arch in STAND_IN_ARCHS}
     if torch.cuda.get_device_capability() == (9, 0):
-        runs += [(cards[0], "wgmma", *case) for case in (*cases[:2], (MANY_HEADS, False))]
-    runs = [run for run in runs if not families or run[1] in families]
+        targets["wgmma"] = (Card(0), "wgmma")
+    cases = [(Case(pattern, (1, 2, 150, 801, dim), pattern=pattern), causal) for dim, pattern, causal in CALLS]
     with ThreadPoolExecutor() as compilers:
-        prepared = list(compilers.map(lambda run: prepare(*run), runs))
-    errors = [
-        relative_error(schedule.run(*inputs).cpu().transpose(1, 2), exact) for schedule, inputs, exact in prepared
-    ]
-    print(f"{len(errors)} calls, largest relative error {max(errors):.4f}")
-    sys.exit(max(errors) > 0.02)
+        jobs = []
+        for card, family in (targets[name] for name in names or targets):
+            dense = cases if family == "mma" else [*cases[:3], (MANY_HEADS, False)]
+            jobs += [compilers.submit(prepare, card, family, *call) for call in dense]
+            jobs += [compilers.submit(prepare_sparse, card, family, *call) for call in SPARSE_CALLS]
+    prepared = [job.result() for job in jobs]
+    loads = [relative_error(run().cpu().transpose(1, 2), exact) / limit for run, exact, limit in prepared]
+    print(f"{len(loads)} calls; the largest error is {max(loads):.2f} of its limit")
+    sys.exit(max(loads) > 1)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,12 @@
 import pytest
 
+torch = pytest.importorskip("torch")
+
+from sageup_kernels import api  # noqa: E402
+from tests.support.cards import STAND_IN_ARCHS, StandInCard  # noqa: E402
+
+STAND_INS = {}
+
 
 @pytest.fixture(scope="session")
 def kernel_cache(tmp_path_factory):
@@ -10,9 +17,22 @@ def kernel_cache(tmp_path_factory):
 
 @pytest.fixture
 def gpu(kernel_cache, monkeypatch):
-    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     monkeypatch.setenv("SAGEUP_CACHE_DIR", str(kernel_cache))
     torch.manual_seed(0)
     return torch.cuda.current_device()
+
+
+@pytest.fixture(params=["mma", "wgmma", *(f"sm{arch}" for arch in STAND_IN_ARCHS)])
+def family(request, gpu, monkeypatch):
+    """Each family, and then the mma family as each other card would run it."""
+    api.forget_schedules()
+    request.addfinalizer(api.forget_schedules)
+    if request.param == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    if request.param in ("mma", "wgmma"):
+        return request.param
+    stand_in = STAND_INS.setdefault(request.param, StandInCard(gpu, int(request.param[2:])))
+    monkeypatch.setattr(api, "card", lambda index: stand_in)
+    return "mma"

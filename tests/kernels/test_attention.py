@@ -12,25 +12,8 @@ from sageup_kernels import api, attention
 from sageup_kernels.planning import Request, form_of, plan
 from sageup_kernels.probes.cases import PATTERNS, REPORTED, SHORT, Case, Inputs, reference, relative_error
 from sageup_kernels.variants import tilings
-from tests.support.cards import STAND_IN_ARCHS, StandInCard
 
 NORMAL_LIMIT, PATTERN_LIMIT = 0.02, 0.04
-
-
-STAND_INS = {}
-
-
-@pytest.fixture(params=["mma", "wgmma", *(f"sm{arch}" for arch in STAND_IN_ARCHS)])
-def family(request, gpu, monkeypatch):
-    api.forget_schedules()
-    request.addfinalizer(api.forget_schedules)
-    if request.param == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-    if request.param in ("mma", "wgmma"):
-        return request.param
-    stand_in = STAND_INS.setdefault(request.param, StandInCard(gpu, int(request.param[2:])))
-    monkeypatch.setattr(api, "card", lambda index: stand_in)
-    return "mma"
 
 
 def error_of(inputs, family, scale=None, causal=False):
@@ -148,6 +131,13 @@ def test_extreme_values_stay_finite(family):
     # Each query is one of the keys, so one key wins by far however coarsely huge scores are rounded.
     for gain in 10, 1e3, 1e6:
         assert error_of(Inputs(k[:, :, :200] * gain, k * gain, v), family) < NORMAL_LIMIT, gain
+
+
+def test_sinks_of_any_size_and_place(family):
+    for dim, kv_len in (64, 1000), (128, 33000):
+        for pattern in "sink", "sinks":
+            q, k, v, _ = Case(pattern, (1, 4, 200, kv_len, dim), "float16", pattern).inputs()
+            assert error_of(Inputs(q, k.roll(777, 2), v.roll(777, 2)), family) < PATTERN_LIMIT, (dim, pattern)
 
 
 def test_values_at_the_end_of_fp16s_range(family):

@@ -14,13 +14,24 @@ pytest.importorskip("torch")
 
 from app.kernels_bundle.packing import BUNDLE_DIR
 from sageup_kernels import KernelError
-from sageup_kernels.card import compiled_image
+from sageup_kernels.card import Kernels, compiled_image
 from sageup_kernels.nvrtc import Nvrtc
-from sageup_kernels.variants import WGMMA_HEAD_DIMS, Type, Variant, shared_memory_limit, tilings
+from sageup_kernels.sparse_schedule import KERNELS
+from sageup_kernels.variants import (
+    SPARSE_HEAD_DIMS,
+    WGMMA_HEAD_DIMS,
+    Type,
+    Variant,
+    shared_memory_limit,
+    sparse_tiling,
+    tilings,
+)
 
 VERSIONS = ("12.4", "12.8", "13.0")
 ARCHS = (75, 80, 86, 89, 90, 120)
 HEAD_DIMS = (40, 64, 80, 96, 128, 160, 256)
+# Three consumers have 160 registers each. Moving the spilled row state to shared memory costs more time than it does.
+WGMMA_SPILLS = 48
 # The other options ride on the tilings that are not the default, so that each is compiled for each card too.
 OPTIONS = (
     {"element": Type.FLOAT},
@@ -44,7 +55,7 @@ def compiler(rig, version):
 def spilled_bytes(nvrtc, variant, arch):
     log = nvrtc.compile(variant.source(), nvrtc.target(arch, variant.tiling.family)).log
     spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
-    assert spills.keys() == {"survey", "pack", "attend"}
+    assert spills.keys() == set(KERNELS if variant.sparse else Kernels._fields)
     assert "serialized" not in log  # how the assembler says that it gave up on asynchronous wgmma
     return {kernel: int(count) for kernel, count in spills.items() if int(count)}
 
@@ -66,9 +77,9 @@ def test_the_default_tilings_spill_no_registers(nvrtc_rig, version, arch):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_wgmma_family_keeps_its_accumulators_in_registers(nvrtc_rig, version):
-    # Three consumers have 160 registers each. Avoiding the last spilled word costs more time than it does.
     for dim in WGMMA_HEAD_DIMS:
-        assert sum(spilled_bytes(compiler(nvrtc_rig, version), default_variant("wgmma", 90, dim), 90).values()) <= 8
+        spills = spilled_bytes(compiler(nvrtc_rig, version), default_variant("wgmma", 90, dim), 90)
+        assert sum(spills.values()) <= WGMMA_SPILLS
 
 
 @pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
@@ -77,6 +88,25 @@ def test_the_other_tilings_and_options_compile(nvrtc_rig, version, arch):
     others = [Variant(tiling, dim, Type.BFLOAT) for dim in HEAD_DIMS for tiling in tilings("mma", arch, dim)[1:]]
     for variant, options in zip(others, OPTIONS, strict=True):
         assert nvrtc.compile(replace(variant, **options).source(), f"sm_{arch}").image.startswith(b"\x7fELF")
+
+
+def sparse_variant(family, arch, dim):
+    return replace(default_variant(family, arch, dim), tiling=sparse_tiling(family, arch, dim), sparse=True)
+
+
+@pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
+def test_the_sparse_kernels_compile_and_their_loop_spills_nothing(nvrtc_rig, version, arch):
+    # Each card gets both head dims from one compiler, and the wider one from the others.
+    for dim in SPARSE_HEAD_DIMS if version == VERSIONS[-1] else (128,):
+        assert "attend" not in spilled_bytes(compiler(nvrtc_rig, version), sparse_variant("mma", arch, dim), arch)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_sparse_wgmma_kernels_and_other_options_compile(nvrtc_rig, version):
+    nvrtc = compiler(nvrtc_rig, version)
+    assert spilled_bytes(nvrtc, sparse_variant("wgmma", 90, 128), 90).get("attend", 0) <= WGMMA_SPILLS
+    odd = replace(sparse_variant("wgmma", 90, 64), element=Type.FLOAT, aligned=False)
+    assert nvrtc.compile(odd.source(), "sm_90a").image.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("arch", [*ARCHS, 87, 100, 130])

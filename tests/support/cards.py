@@ -15,6 +15,6 @@ class StandInCard(Card):
         # PTX runs on later cards only. The source has no branch on anything after sm80.
         return f"compute_{min(self.arch, self.real_arch)}"
 
-    def kernels(self, variant):
+    def functions(self, variant, names):
         assert variant.tiling.shared_bytes(variant.head_dim) <= shared_memory_limit(self.arch)
-        return super().kernels(variant)
+        return super().functions(variant, names)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import KernelError, UnsupportedCall
 
 if TYPE_CHECKING:
-    from .api import attention
+    from .api import attention, sparse_attention
 
-__all__ = ["KernelError", "UnsupportedCall", "attention"]
+__all__ = ["KernelError", "UnsupportedCall", "attention", "sparse_attention"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """One GPU, with the kernels that have been compiled for it."""
 
+from collections.abc import Sequence
 from ctypes import c_void_p
 from functools import cache
 from typing import NamedTuple
@@ -39,18 +40,23 @@ class Card:
         if torch.version.cuda is None or self.arch < OLDEST_ARCH:
             raise UnsupportedCall(f"The kernels need an NVIDIA card from the RTX 20 series on, not {self.name}.")
         self.context = Context(index)
-        self._kernels: dict[Variant, Kernels] = {}
+        self._functions: dict[Variant, dict[str, c_void_p]] = {}
 
     def target(self, family: str) -> str:
         return torch_nvrtc().target(self.arch, family)
 
     def kernels(self, variant: Variant) -> Kernels:
-        if variant not in self._kernels:
+        """Those of a dense variant."""
+        return Kernels(**self.functions(variant, Kernels._fields))
+
+    def functions(self, variant: Variant, names: Sequence[str]) -> dict[str, c_void_p]:
+        """Compiles and loads a variant on first use. `names` are all of its kernels."""
+        if variant not in self._functions:
             image = compiled_image(torch_nvrtc(), variant, self.target(variant.tiling.family))
-            kernels = Kernels(*self.context.load(image, Kernels._fields))
-            self.context.allow_shared_memory(kernels.attend, variant.tiling.shared_bytes(variant.head_dim))
-            self._kernels[variant] = kernels
-        return self._kernels[variant]
+            functions = dict(zip(names, self.context.load(image, names), strict=True))
+            self.context.allow_shared_memory(functions["attend"], variant.tiling.shared_bytes(variant.head_dim))
+            self._functions[variant] = functions
+        return self._functions[variant]
 
     def tiling(self, family: str, head_dim: int) -> Tiling:
         """The one that tuning chose, or else the default."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,18 @@ import torch
 from .card import Card
 from .errors import UnsupportedCall
 from .schedule import Problem, Schedule
-from .variants import FAMILIES, LARGEST_HEAD_DIM, WGMMA_ARCH, WGMMA_HEAD_DIMS, Tiling, Type, Variant
+from .sparse_schedule import MOST_KEYS, SparseSchedule
+from .variants import (
+    FAMILIES,
+    LARGEST_HEAD_DIM,
+    SPARSE_HEAD_DIMS,
+    WGMMA_ARCH,
+    WGMMA_HEAD_DIMS,
+    Tiling,
+    Type,
+    Variant,
+    sparse_tiling,
+)
 
 _TYPES = {torch.bool: Type.BOOL, torch.float16: Type.HALF, torch.bfloat16: Type.BFLOAT, torch.float32: Type.FLOAT}
 _SIZES = {Type.BOOL: 1, Type.HALF: 2, Type.BFLOAT: 2, Type.FLOAT: 4}
@@ -41,6 +53,19 @@ def form_of(tensor: torch.Tensor) -> Form:
 
 
 def plan(card: Card, request: Request, tiling: Tiling | None = None) -> Schedule:
+    return Schedule(card, *_examine(card, request, tiling))
+
+
+def plan_sparse(card: Card, request: Request, share: float | None = None) -> SparseSchedule | None:
+    """None for a kind of call that only the dense kernels serve."""
+    variant, problem = _examine(card, request, None)
+    if variant.head_dim not in SPARSE_HEAD_DIMS or variant.row_mask != Type.NONE or problem.kv_len > MOST_KEYS:
+        return None
+    tiling = sparse_tiling(variant.tiling.family, card.arch, variant.head_dim)
+    return SparseSchedule(card, replace(variant, tiling=tiling, sparse=True), problem, share)
+
+
+def _examine(card: Card, request: Request, tiling: Tiling | None) -> tuple[Variant, Problem]:
     q, k, v = (form if request.heads_first else _heads_first(form) for form in request[:3])
     element = _check_inputs(q, k, v)
     batch, heads, q_len, head_dim = q.shape
@@ -66,7 +91,7 @@ def plan(card: Card, request: Request, tiling: Tiling | None = None) -> Schedule
     tiling = tiling or card.tiling(_family(card, request.family, suits_wgmma), head_dim)
     scale = 1 / math.sqrt(head_dim) if request.scale is None else request.scale
     problem = Problem(batch, heads, kv_heads, q_len, kv_len, (*strides, mask_strides), key_mask, scale)
-    return Schedule(card, Variant(tiling, head_dim, element, aligned, row_mask, request.causal), problem)
+    return Variant(tiling, head_dim, element, aligned, row_mask, request.causal), problem
 
 
 def _family(card: Card, asked: str | None, suits_wgmma: bool) -> str:

@@ -11,11 +11,14 @@ OLDEST_ARCH = 75
 WGMMA_ARCH = 90
 WGMMA_HEAD_DIMS = (64, 128)
 TUNED_HEAD_DIMS = (64, 128)
+SPARSE_HEAD_DIMS = (64, 128)
 LARGEST_HEAD_DIM = 256
+BLOCK_KEYS = 64
 
 _MOST_TILINGS = 4  # each costs seconds of compiling during the install
 _SOURCE_DIR = Path(__file__).with_name("cuda")
-_SHARED_SOURCES = ("common.cuh", "rotate.cuh", "prepare.cu", "softmax.cuh")
+_SHARED_SOURCES = ("common.cuh", "multiply.cuh", "rotate.cuh", "survey.cu", "pack.cu", "work.cuh", "softmax.cuh")
+_SPARSE_SOURCES = tuple(f"sparse/{step}.cu" for step in ("group", "label", "sort", "summarise", "sample", "choose"))
 
 
 class Type(IntEnum):
@@ -52,13 +55,13 @@ class Tiling:
 
     def tile_bytes(self, head_dim: int) -> int:
         """The size of `Tile` in common.cuh."""
-        return 128 + self.keys * (4 + padded_dim(head_dim) + head_dim)
+        return self.keys // BLOCK_KEYS * block_bytes(head_dim)
 
     def shared_bytes(self, head_dim: int) -> int:
         """The size of the family's `Shared`."""
         tiles = self.stages * self.tile_bytes(head_dim)
         if self.family == "wgmma":
-            return tiles + self.rows * head_dim + 16 * self.stages  # the queries, and two barriers to a stage
+            return tiles + self.rows * head_dim + 128  # the queries, and the barriers
         row_states, half_the_queries = self.warps * 1024, self.rows * (padded_dim(head_dim) // 64 * 32)
         return tiles + row_states + (half_the_queries if head_dim > 96 else 0)
 
@@ -75,6 +78,7 @@ class Variant:
     row_mask: Type = Type.NONE
     """A mask that differs between queries. One that does not is folded into the packed keys."""
     causal: bool = False
+    sparse: bool = False
 
     def source(self) -> str:
         tiling = self.tiling
@@ -84,6 +88,7 @@ class Variant:
             "ALIGNED": self.aligned,
             "ROW_MASK": self.row_mask,
             "CAUSAL": self.causal,
+            "SPARSE": self.sparse,
             "WGMMA": tiling.family == "wgmma",
             "KEYS": tiling.keys,
             "WARPS": tiling.warps,
@@ -91,12 +96,29 @@ class Variant:
             "STAGES": tiling.stages,
             "EARLY_VALUES": tiling.early_values,
         }
+        sizes = {"Tile": tiling.tile_bytes(self.head_dim), "Shared": tiling.shared_bytes(self.head_dim)}
+        sizes |= {"Survey": survey_bytes(self.head_dim), **(self.sparse_record_bytes() if self.sparse else {})}
         return (
             "".join(f"#define {name} {int(value)}\n" for name, value in defines.items())
-            + _family_source(tiling.family)
-            + f"static_assert(sizeof(Tile) == {tiling.tile_bytes(self.head_dim)});\n"
-            + f"static_assert(sizeof(Shared) == {tiling.shared_bytes(self.head_dim)});\n"
+            + _joined_sources(*_SHARED_SOURCES, f"{tiling.family}.cu", *(_SPARSE_SOURCES if self.sparse else ()))
+            + "".join(f"static_assert(sizeof({name}) == {size});\n" for name, size in sizes.items())
         )
+
+    def sparse_record_bytes(self) -> dict[str, int]:
+        """The sizes of the structs that a sparse call keeps in its workspace. The compiler checks them."""
+        dim, element_bytes = self.head_dim, 4 if self.element == Type.FLOAT else 2
+        grouping = 4 * dim * dim + 256 * (2 * dim + 9) + 4096 + 256 + 16
+        return {"Grouping": grouping, "Summary": dim * (2 * element_bytes + 4) + 16, "Samples": 192, "Curve": 260}
+
+
+def block_bytes(head_dim: int) -> int:
+    """The size of `Block` in common.cuh."""
+    return 640 + BLOCK_KEYS * (padded_dim(head_dim) + head_dim)
+
+
+def survey_bytes(head_dim: int) -> int:
+    """The size of `Survey` in common.cuh."""
+    return 10 * 4 * padded_dim(head_dim) + 16
 
 
 def padded_dim(head_dim: int) -> int:
@@ -110,6 +132,15 @@ def shared_memory_limit(arch: int) -> int:
 
 def tilings(family: str, arch: int, head_dim: int) -> tuple[Tiling, ...]:
     """The tilings worth timing on this card. The first is used until they have been timed."""
+    return _fitting_tilings(family, arch, head_dim)[: _MOST_TILINGS if head_dim in TUNED_HEAD_DIMS else 1]
+
+
+def sparse_tiling(family: str, arch: int, head_dim: int) -> Tiling:
+    """The first of those with the fewest rows: all rows of a thread block get the keys that any of them needs."""
+    return min(_fitting_tilings(family, arch, head_dim), key=lambda tiling: tiling.rows)
+
+
+def _fitting_tilings(family: str, arch: int, head_dim: int) -> tuple[Tiling, ...]:
     if family == "wgmma":
         return (Tiling("wgmma", keys=128, warps=12, stages=4),)
     choices = (
@@ -121,16 +152,15 @@ def tilings(family: str, arch: int, head_dim: int) -> tuple[Tiling, ...]:
         for early in (False, True)
     )
     limit = shared_memory_limit(arch)
-    fitting = [tiling for tiling in choices if tiling.blocks * (tiling.shared_bytes(head_dim) + 512) <= limit]
-    return tuple(fitting[: _MOST_TILINGS if head_dim in TUNED_HEAD_DIMS else 1])
+    return tuple(tiling for tiling in choices if tiling.blocks * (tiling.shared_bytes(head_dim) + 512) <= limit)
 
 
 @cache
 def source_digest() -> str:
-    return hashlib.sha256("".join(map(_family_source, FAMILIES)).encode()).hexdigest()[:16]
+    sources = _joined_sources(*_SHARED_SOURCES, *(f"{family}.cu" for family in FAMILIES), *_SPARSE_SOURCES)
+    return hashlib.sha256(sources.encode()).hexdigest()[:16]
 
 
 @cache
-def _family_source(family: str) -> str:
-    names = (*_SHARED_SOURCES, f"{family}.cu")
+def _joined_sources(*names: str) -> str:
     return "".join(f'#line 1 "{name}"\n{(_SOURCE_DIR / name).read_text(encoding="utf-8")}' for name in names)

@@ -1,6 +1,8 @@
-// What every kernel shares: the call's description, the packed tile's layout and element access.
-// The compiler is given HEAD_DIM, ELEMENT, ALIGNED, ROW_MASK, CAUSAL and the tiling (see variants.py).
+// What every kernel shares: the call's description, the layout of packed keys, and element access.
+// The compiler is given HEAD_DIM, ELEMENT, ALIGNED, ROW_MASK, CAUSAL, SPARSE and the tiling (see variants.py).
 
+typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned u32;
 typedef long long i64;
 #define UNROLL _Pragma("unroll")
@@ -16,41 +18,120 @@ struct Tensor {
   INLINE const char* at(int b, int h, int r) const { return data + b * batch + h * head + r * row; }
 };
 
-// A slab is one K/V head of one batch item. Long calls are run a few slabs at a time, to save memory.
+constexpr int QK_STEPS = (HEAD_DIM + 31) / 32, QK_DIM = QK_STEPS * 32;  // a matrix instruction takes 32 bytes of depth
+constexpr int PV_STEPS = KEYS / 32, V_GROUPS = HEAD_DIM / 8;
+// Keys are stored in blocks. The attention loop works on a tile of one or two blocks at a time, its halves.
+constexpr int BLOCK_KEYS = 64, HALVES = KEYS / BLOCK_KEYS;
+constexpr int BAND_ROWS = WARPS * 16;  // a band is the queries that go through the tiles together
+
+constexpr INLINE int divide_up(int count, int size) { return (count + size - 1) / size; }
+
+// What a sparse call works out before it attends. sparse_schedule.py makes room for the arrays.
+struct Sparsity {
+  struct Grouping* groupings;
+  float* stretches;
+  u8* labels;
+  int* orders;
+  struct Summary* summaries;
+  float* reaches;
+  struct Samples* samples;
+  float *gaps, *tops;
+  struct Curve* curves;
+  u8* levels;
+  u32* choices;
+  unsigned long long* tiles_used;  // for each head of each batch item; may be null
+  int longest;                     // of the two lengths, rounded up to a multiple of 512
+  int sample_rows;                 // of each head; a power of two from 64 up
+  int forced_blocks;               // how many a band keeps, or 0 to keep what the error budget needs
+  float budget;                    // the relative error that skipping may add to a head
+};
+
+// A slab is one K/V head of one batch item. Long calls are run in rounds of a few slabs, to save memory.
 struct Call {
   Tensor q, k, v, mask;
   char* out;  // contiguous (batch, queries, heads, dim)
-  char* tiles;
+  struct Block* blocks;
   struct Survey* surveys;
   int heads, kv_heads, q_len, kv_len, first_slab, slabs;
   int key_mask;  // the Type of a mask that is the same for all of a slab's queries
   float scale;
-  INLINE int tile_count() const { return (kv_len + KEYS - 1) / KEYS; }
+#if SPARSE
+  Sparsity sparse;
+#endif
   INLINE int group() const { return heads / kv_heads; }
+  INLINE int band_count() const { return divide_up(q_len, BAND_ROWS); }
+  INLINE int tile_count() const { return divide_up(kv_len, KEYS); }
+  INLINE int block_count() const { return tile_count() * HALVES; }
+  // In a sparse call each slab's blocks are followed by their summaries, packed like keys.
+  INLINE int summary_tiles() const { return SPARSE ? divide_up(block_count(), KEYS) : 0; }
+  INLINE int slab_blocks() const { return block_count() + summary_tiles() * HALVES; }
 };
-
-constexpr int QK_STEPS = (HEAD_DIM + 31) / 32, QK_DIM = QK_STEPS * 32;  // a matrix instruction takes 32 bytes of depth
-constexpr int PV_STEPS = KEYS / 32, V_GROUPS = HEAD_DIM / 8;
-constexpr int HALVES = KEYS / 64;
 
 // Per-channel statistics of one slab.
-struct Survey {
-  float q_factor[QK_DIM], k_factor[QK_DIM], k_mean[QK_DIM], v_factor[QK_DIM], v_scale[QK_DIM], v_mean[QK_DIM];
+struct alignas(16) Survey {
+  float q_factor[QK_DIM], q_mean[QK_DIM], k_factor[QK_DIM], k_mean[QK_DIM];
+  float v_factor[QK_DIM], v_scale[QK_DIM], v_mean[QK_DIM];
+  float k_draw[QK_DIM];  // turns a balanced key into its score with the mean query
+  float q_to_bytes[QK_DIM], k_to_bytes[QK_DIM];  // for grouping: a centred channel times this fills a byte
+  int peaked;            // whether the slab's blocks are at least PEAKED
+  int irregular;         // whether any whole block is other than PLAIN
 };
 
-// The scales of the 16 keys, out of 64, whose scores land in one thread.
-struct alignas(16) KeyScales {
+// Which form of the softmax a block needs, from the fastest on. A tile takes the slower of its halves' forms.
+enum BlockKind {
+  PLAIN = 0,      // no key has a bias, and groups of keys share their scales
+  PEAKED = 1,     // the same, but beside the strong keys many weak ones round to zero, and still add up
+  PER_KEY = 3,    // each key has its own bias and scales
+  SUMMARIES = 7,  // the same, and each key stands for a block
+};
+
+// The scales of the 16 keys of a block whose scores land in one thread.
+struct alignas(16) GroupScales {
   float k, v_log2, v_inverse;
-  int biased;  // whether any key of the tile has a bias
+  int kind;  // of the whole block
 };
 
-// Operands are stored as blocks of 8 rows by 16 bytes, which both ldmatrix and wgmma read without bank conflicts.
-struct Tile {
-  KeyScales scales[2][4];
-  float bias[KEYS];                     // from a key mask, in log2 units; minus infinity past the last key
-  u32 k[QK_STEPS][KEYS / 8][2][32];     // signed
-  u32 v[V_GROUPS][PV_STEPS][2][32];     // unsigned, 128 is zero; row g of group n is channel g * V_GROUPS + n
+// The same for one key. Every block has these too, since a plain one may share a tile with another kind.
+struct KeyScales {
+  float bias;  // in log2 units, with that of V's scale added; minus infinity for a hidden key
+  u32 pair;    // two bf16
+  INLINE float k() const { return __uint_as_float(pair & 0xffff0000u); }
+  INLINE float v_inverse() const { return __uint_as_float(pair << 16); }
 };
+struct alignas(16) KeyPair { KeyScales keys[2]; };
+
+struct alignas(128) Header {
+  GroupScales groups[4];
+  KeyPair pairs[BLOCK_KEYS / 2];
+};
+constexpr int HEADER_BYTES = sizeof(Header::groups) + sizeof(Header::pairs);
+
+// Operands are stored in pieces of 8 rows by 16 bytes, which both ldmatrix and wgmma read without bank conflicts.
+typedef u32 Pieces[2][32];  // 8 rows by 32 bytes
+struct PackedKeys {         // signed
+  Pieces pieces[QK_STEPS * 8];
+  // wgmma needs the groups of 8 keys evenly spaced across both halves of a tile.
+  static constexpr INLINE int index(int step, int group) { return WGMMA ? group * QK_STEPS + step : step * 8 + group; }
+};
+struct PackedValues {  // unsigned, 128 is zero; row g of group n is channel g * V_GROUPS + n
+  Pieces pieces[V_GROUPS][2];
+};
+
+struct Block {
+  PackedKeys k;
+  PackedValues v;
+  Header header;
+};
+
+// In shared memory.
+struct Tile {
+  PackedKeys k[HALVES];
+  PackedValues v[HALVES];
+  Header headers[HALVES];
+  INLINE int kind() const { return headers[0].groups[0].kind | headers[HALVES - 1].groups[0].kind; }
+};
+
+INLINE Block* blocks_of(const Call& call, int slab) { return call.blocks + (i64)(slab - call.first_slab) * call.slab_blocks(); }
 
 INLINE int lane_id() { return threadIdx.x & 31; }
 INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
@@ -67,15 +148,32 @@ INLINE float exp2_fast(float x) {
   return x;
 }
 
+// Lets all warps of a thread block meet, also from different branches.
+INLINE void meet_all() { asm volatile("bar.sync 0;" ::: "memory"); }
+
 // The largest value among the lanes that differ only in the bits from FIRST to LAST.
 template <int FIRST, int LAST> INLINE float lane_max(float x) {
   UNROLL for (int bit = FIRST; bit <= LAST; bit *= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, bit));
   return x;
 }
 
-INLINE float quad_sum(float x) {
-  x += __shfl_xor_sync(~0u, x, 1);
-  return x + __shfl_xor_sync(~0u, x, 2);
+template <int FIRST, int LAST> INLINE float lane_sum(float x) {
+  UNROLL for (int bit = FIRST; bit <= LAST; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  return x;
+}
+
+INLINE float quad_sum(float x) { return lane_sum<1, 2>(x); }
+
+// 24 well-mixed bits.
+INLINE u32 scramble(u32 x) {
+  x *= 0x9e3779b1u;
+  return (x ^ x >> 15) * 0x85ebca6bu >> 8;
+}
+
+// Row `sample` of `count`, a power of two, that are evenly spread, with jitter so that no period in the data is missed.
+INLINE int spread_row(int sample, int count, int length) {
+  const int spare_bits = __clz(count) + 1;
+  return __umulhi(sample << spare_bits | scramble(sample) << 8 >> 32 - spare_bits, length);
 }
 
 // Rounds and saturates four floats into one word. From sm86 on this compiles to two instructions.
@@ -117,6 +215,9 @@ INLINE float key_bias(const Call& call, int slab, int key) {
   return load_bias(call.key_mask, row + key * call.mask.column);
 }
 
+// A key that no score can bring back. Whatever it holds must stay out of means and samples.
+INLINE bool is_hidden(float bias) { return bias < -1e4f; }
+
 constexpr int ELEMENT_BYTES = ELEMENT == FLOAT ? 4 : 2;
 
 // N elements that are moved in the widest pieces that divide them.
@@ -137,6 +238,11 @@ template <int N> INLINE void load_channels(const Tensor& tensor, const char* row
   } else {
     UNROLL for (int i = 0; i < N; i++) x[i] = load_one(ELEMENT, row + (first + i) * tensor.column);
   }
+}
+
+// Starts part `part` of 4 of a row on its way into the L2 cache.
+INLINE void prefetch_quarter(const Tensor& tensor, const char* row, int part) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(row + part * (HEAD_DIM / 4) * tensor.column));
 }
 
 // Reads N survey values from a multiple of N.

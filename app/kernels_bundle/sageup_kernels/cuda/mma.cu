@@ -2,8 +2,6 @@
 // A step holds one tile's K and the tile before's V, so that the exponentials of the one and the P·V of the other,
 // which need different units, are woven together. The next step's data arrives meanwhile.
 
-constexpr int BLOCK_ROWS = WARPS * 16;
-constexpr int HEADER_BYTES = sizeof(Tile) - sizeof(Tile::k) - sizeof(Tile::v);
 // P·V is issued in shares between the exponentials; with EARLY_VALUES, one more while the maxima are found.
 constexpr int WORDS_A_SHARE = 4, SHARES = WORDS / WORDS_A_SHARE + EARLY_VALUES;
 constexpr bool WOVEN = HEAD_DIM <= 160;  // wider heads leave no registers for it
@@ -35,58 +33,17 @@ struct Queries {
   }
 };
 
-template <bool VALUE> struct Flag { static constexpr bool value = VALUE; };
+template <BlockKind VALUE> struct Kind { static constexpr BlockKind value = VALUE; };
 
-// d = a · b + c, for 16 rows, 8 columns and a depth of 32.
-#if __CUDA_ARCH__ >= 800
-#define MULTIPLY(NAME, TYPE)                                                                                  \
-  INLINE void NAME(int (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {                                          \
-    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." TYPE "." TYPE ".s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},"    \
-        "{%0,%1,%2,%3};"                                                                                      \
-        : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                                      \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                                      \
-  }
-#else
-#define MULTIPLY(NAME, TYPE)                                                                                  \
-  INLINE void NAME(int (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {                                          \
-    UNROLL for (int i = 0; i < 4; i++)                                                                        \
-      asm volatile("mma.sync.aligned.m8n8k16.row.col.s32." TYPE "." TYPE ".s32 {%0,%1},{%2},{%3},{%0,%1};"             \
-          : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i < 2 ? b0 : b1));                    \
-  }
-#endif
-MULTIPLY(multiply_signed, "s8")
-MULTIPLY(multiply_unsigned, "u8")
-
-// Reads four 128-byte blocks; each lane gives the address of one 16-byte row.
-INLINE void load_blocks(u32 (&words)[4], u32 address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address) : "memory");
+INLINE void start_keys(Tile& stage, const Walk& walk, TileName name) {
+  UNROLL for (int half = 0; half < HALVES; half++) start_copy<sizeof(PackedKeys)>(&stage.k[half], &walk.block(name, half).k);
+  const int half = threadIdx.x / 64, offset = threadIdx.x % 64 * 16;  // both headers in one instruction
+  if (half < HALVES && offset < HEADER_BYTES)
+    start_piece(shared_address(&stage.headers[half]) + offset, (const char*)&walk.block(name, half).header + offset);
 }
 
-// Copies the BYTES from offset FROM of a tile. Each warp takes one stretch, which keeps the offsets small.
-template <int FROM, int BYTES> INLINE void start_copy(u32 stage, const Tile* tile) {
-  constexpr int STRETCH = (BYTES + WARPS * 512 - 1) / (WARPS * 512) * 512;
-  const u32 first = threadIdx.x / 32 * STRETCH + lane_id() * 16, target = stage + FROM + first;
-  const char* source = (const char*)tile + FROM + first;
-  UNROLL for (int i = 0; i < STRETCH; i += 512)
-    if (STRETCH * WARPS == BYTES || first + i < BYTES) {
-#if __CUDA_ARCH__ >= 800
-      asm volatile("cp.async.cg.shared.global [%0],[%1],16;" ::"r"(target + i), "l"(source + i) : "memory");
-#else
-      *(uint4*)__cvta_shared_to_generic(target + i) = __ldg((const uint4*)(source + i));
-#endif
-    }
-}
-
-INLINE void start_header(u32 stage, const Tile* tile) { start_copy<0, HEADER_BYTES>(stage, tile); }
-INLINE void start_keys(u32 stage, const Tile* tile) { start_copy<HEADER_BYTES, sizeof(Tile::k)>(stage, tile); }
-INLINE void start_values(u32 stage, const Tile* tile) { start_copy<sizeof(Tile) - sizeof(Tile::v), sizeof(Tile::v)>(stage, tile); }
-
-INLINE void finish_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
+INLINE void start_values(Tile& stage, const Walk& walk, TileName name) {
+  UNROLL for (int half = 0; half < HALVES; half++) start_copy<sizeof(PackedValues)>(&stage.v[half], &walk.block(name, half).v);
 }
 
 INLINE void score(Scores& s, Queries& queries, const Tile& tile) {
@@ -96,7 +53,7 @@ INLINE void score(Scores& s, Queries& queries, const Tile& tile) {
     const uint4 q = queries[step];
     UNROLL for (int j = 0; j < KEYS / 8; j += 2) {
       u32 b[4];
-      load_blocks(b, k + (step * KEYS / 8 + j) * 256);
+      load_blocks(b, k + j / 8 * sizeof(PackedKeys) + PackedKeys::index(step, j % 8) * sizeof(Pieces));
       UNROLL for (int n = 0; n < 2; n++) {
         if (step == 0) UNROLL for (int i = 0; i < 4; i++) s[j + n][i] = OffsetScores::ORIGIN_BITS;
         multiply_signed(s[j + n], {q.x, q.y, q.z, q.w}, b[2 * n], b[2 * n + 1]);
@@ -120,8 +77,8 @@ struct ValueProduct {
   }
 
   INLINE void load(int slice) {
-    const u32 v = shared_address(tile.v) + lane_id() * 16;
-    for_each_group(slice, [&](int chain, int group) { load_blocks(b[chain], v + (group * PV_STEPS + slice % PV_STEPS) * 256); });
+    const u32 v = shared_address(&tile.v[slice % PV_STEPS / 2]) + lane_id() * 16;
+    for_each_group(slice, [&](int chain, int group) { load_blocks(b[chain], v + group * 2 * sizeof(Pieces)); });
   }
 
   INLINE void add(int slice) {
@@ -160,14 +117,16 @@ INLINE Probabilities fresh_copy(Probabilities p, const Call& call) {
 extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __grid_constant__ Call call) {
   extern __shared__ __align__(128) char shared_bytes[];
   Shared& shared = *(Shared*)shared_bytes;
-  const Work work(call, blockIdx.x, BLOCK_ROWS);
+  const Work work = Work::at(call, blockIdx.x);
+  const Walk walk(call, work);
   const int row = work.first_row + threadIdx.x / 32 * 16;
-  const int tiles = CAUSAL ? min(call.tile_count(), (work.first_row + BLOCK_ROWS + KEYS - 1) / KEYS) : call.tile_count();
-  const int plain_tiles = ROW_MASK != NONE ? 0 : (CAUSAL ? min(call.kv_len, work.first_row + 1) : call.kv_len) / KEYS;
+  const int tiles = CAUSAL ? min(walk.length, divide_up(work.first_row + BAND_ROWS, KEYS)) : walk.length;
+  // Tiles from this one on always go key by key. In a regular slab, all before it are plain.
+  const int plain_limit = SPARSE ? tiles : ROW_MASK != NONE ? 0 : (CAUSAL ? min(call.kv_len, work.first_row + 1) : call.kv_len) / KEYS;
+  const bool regular = !SPARSE && !call.surveys[work.slab].irregular;
 
-  const Tile* source = work.tiles;
-  start_header(shared_address(shared.stages), source);
-  start_keys(shared_address(shared.stages), source);
+  TileName current = walk.first();
+  start_keys(shared.stages[0], walk, current);
   RowTile rows(shared.states.scales[threadIdx.x], shared.states.sums[threadIdx.x]);
   Queries queries{shared};
   rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) { (&queries[step].x)[2 * half + group] = word; });
@@ -175,30 +134,32 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
 
   Probabilities waiting = {};  // all zero, so the first step adds nothing, whatever its V holds
   int index = 0;
-  const auto stage = [&](int index) -> const Tile& { return shared.stages[index & (STAGES - 1)]; };
-  const auto step = [&](auto biased) {
+  const auto stage = [&](int index) -> Tile& { return shared.stages[index & (STAGES - 1)]; };
+  const auto step = [&](auto kind) {
+    constexpr BlockKind KIND = decltype(kind)::value;
     const Tile& tile = stage(index);
     ValueProduct values{rows, fresh_copy(waiting, call), tile};
     Scores s;
     Probabilities p;
+    const TileName next = walk.after(current, index);
     const auto start_next = [&] {
-      const u32 next = shared_address(&stage(index + 1));
-      start_values(next, source++);
-      start_keys(next, source);  // the workspace has a spare tile at its end for the last step to read
-      start_header(next, source);
+      start_values(stage(index + 1), walk, current);
+      start_keys(stage(index + 1), walk, next);
+      current = next;
     };
-    if (biased.value || !WOVEN) values.run_whole();
+    if (KIND == PER_KEY || !WOVEN) values.run_whole();
+    const LeftOut left_out = KIND == PER_KEY ? walk.left_out(tile, index) : LeftOut();
     score(s, queries, tile);
     if (STAGES > 1) start_next();
     keep_order();
-    if (biased.value) {
-      rows.biased_softmax<OffsetScores>(s, tile, p, call, work, row, index * KEYS);
+    if constexpr (KIND == PER_KEY) {
+      rows.per_key_softmax<OffsetScores>(s, tile, p, call, work, row, index * KEYS, left_out);
     } else if (!WOVEN) {
-      rows.softmax<OffsetScores>(s, tile, p, [](int) {});
+      rows.softmax<OffsetScores, KIND>(s, tile, p, [](int) {});
     } else {
       values.load(0);
       if (EARLY_VALUES) values.run(0, SHARES);
-      rows.softmax<OffsetScores>(s, tile, p, [&](int word) {
+      rows.softmax<OffsetScores, KIND>(s, tile, p, [&](int word) {
         if (word % WORDS_A_SHARE) return;
         keep_order();
         values.run(word / WORDS_A_SHARE + EARLY_VALUES, SHARES);
@@ -211,14 +172,14 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
     finish_copies();
   };
   while (index < tiles) {
-    // With a key mask, each tile says for itself whether it is plain. The vote shows the compiler that a warp
-    // agrees, so that the loop's counters can live in uniform registers.
-    const bool plain = __all_sync(~0u, !stage(index).scales[0][0].biased);
-    const int end = call.key_mask == NONE ? plain_tiles : min(plain_tiles, index + plain);
-    if (index < end) do step(Flag<false>()); while (index < end);
-    else step(Flag<true>());
+    // The votes show the compiler that a warp agrees, so that the loop's counters can live in uniform registers.
+    const int kind = stage(index).kind();
+    const int end = __all_sync(~0u, regular) ? plain_limit : min(plain_limit, index + __all_sync(~0u, kind == PLAIN));
+    if (index < end) do step(Kind<PLAIN>()); while (index < end);
+    else if (!SPARSE && index < plain_limit && __all_sync(~0u, kind == PEAKED)) step(Kind<PEAKED>());
+    else step(Kind<PER_KEY>());
   }
   ValueProduct{rows, fresh_copy(waiting, call), stage(tiles)}.run_whole();
-  const Work again(call, opaque(blockIdx.x), BLOCK_ROWS);  // cheaper than holding it in registers all along
+  const Work again = Work::at(call, opaque(blockIdx.x));  // cheaper than holding it in registers all along
   rows.store(call, again, again.first_row + opaque(threadIdx.x) / 32 * 16);
 }

@@ -2,7 +2,7 @@
 // One producer thread streams tiles through a ring by bulk copies. Each consumer warpgroup owns 64 queries;
 // they run out of step, so that one's softmax overlaps another's matrix work.
 
-constexpr int CONSUMERS = WARPS / 4, BLOCK_ROWS = CONSUMERS * 64;
+constexpr int CONSUMERS = WARPS / 4;
 constexpr int CONSUMER_REGISTERS = 160, PRODUCER_REGISTERS = 32;
 static_assert(CONSUMERS == 3 && KEYS == 128 && (HEAD_DIM == 64 || HEAD_DIM == 128) && ROW_MASK == NONE && !CAUSAL);
 
@@ -29,7 +29,7 @@ struct RingPosition {
   }
 };
 
-// An operand of unswizzled blocks: 128 bytes to the next along the depth, `group_bytes` to the next 8 rows.
+// An operand of unswizzled pieces: 128 bytes to the next along the depth, `group_bytes` to the next 8 rows.
 INLINE unsigned long long describe(u32 address, int group_bytes) {
   return (unsigned long long)(group_bytes / 16) << 32 | address / 16 + (128 / 16 << 16);
 }
@@ -61,7 +61,7 @@ template <int N> INLINE void await(int (&result)[N][4]) {
 INLINE void start_scores(Scores& s, u32 queries, const Tile& tile) {
   begin_matrix_work();
   UNROLL for (int step = 0; step < QK_STEPS; step++) {
-    const auto a = describe(queries, 256) + step * 64 * 2, b = describe(shared_address(tile.k), 256) + step * KEYS * 2;
+    const auto a = describe(queries, 256) + step * 64 * 2, b = describe(shared_address(tile.k), QK_STEPS * 256) + step * 16;
     if (step == 0) SCORE_STEP("=r", "0");
     else SCORE_STEP("+r", "1");
   }
@@ -72,25 +72,37 @@ INLINE void start_product(Product& product, const Probabilities& p, const Tile& 
   begin_matrix_work();
   UNROLL for (int step = 0; step < PV_STEPS; step++) {
     const u32* a = p.bytes[step];
-    const auto b = describe(shared_address(tile.v), PV_STEPS * 256) + (part * 8 * PV_STEPS + step) * 16;
+    const auto b = describe(shared_address(tile.v), 512) + ((step / 2 * V_GROUPS + part * 8) * 2 + step % 2) * 16;
     if (step == 0) VALUE_STEP("=r", "0");
     else VALUE_STEP("+r", "1");
   }
   commit_matrix_work();
 }
 
-INLINE int work_count(const Call& call) { return (call.q_len + BLOCK_ROWS - 1) / BLOCK_ROWS * call.group() * call.slabs; }
+INLINE int work_count(const Call& call) { return call.band_count() * call.group() * call.slabs; }
+
+template <int BYTES> INLINE void start_bulk_copy(void* to, const void* from, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];"
+               ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(barrier) : "memory");
+}
 
 INLINE void produce(const Call& call, Shared& shared) {
+  constexpr int TILE_BYTES = HALVES * (sizeof(PackedKeys) + sizeof(PackedValues) + HEADER_BYTES);
   RingPosition ring;
-  for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
-    const Tile* tile = Work(call, index, BLOCK_ROWS).tiles;
-    _Pragma("unroll 1") for (int left = call.tile_count(); left > 0; left--, tile++, ring.advance()) {
+  for (int band = blockIdx.x; band < work_count(call); band += gridDim.x) {
+    const Walk walk(call, Work::at(call, band));
+    TileName name = walk.first();
+    _Pragma("unroll 1") for (int index = 0; index < walk.length; name = walk.after(name, index++), ring.advance()) {
       shared.empty[ring.stage].wait(ring.parity ^ 1);
       const u32 full = shared_address(&shared.full[ring.stage]);
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _,[%0],%1;" ::"r"(full), "n"(sizeof(Tile)) : "memory");
-      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];"
-                   ::"r"(shared_address(&shared.tiles[ring.stage])), "l"(tile), "n"(sizeof(Tile)), "r"(full) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _,[%0],%1;" ::"r"(full), "n"(TILE_BYTES) : "memory");
+      Tile& tile = shared.tiles[ring.stage];
+      UNROLL for (int half = 0; half < HALVES; half++) {
+        const Block& block = walk.block(name, half);
+        start_bulk_copy<sizeof(PackedKeys)>(&tile.k[half], &block.k, full);
+        start_bulk_copy<sizeof(PackedValues)>(&tile.v[half], &block.v, full);
+        start_bulk_copy<HEADER_BYTES>(&tile.headers[half], &block.header, full);
+      }
     }
   }
 }
@@ -109,14 +121,20 @@ struct Consumer {
   }
 
   // One thing at a time: overlapping within a warpgroup needs so many registers that only two would fit.
-  INLINE void attend_to(const Tile& tile, RowTile& rows, const Work& work) {
+  INLINE void attend_to(const Tile& tile, RowTile& rows, const Work& work, int left) {
     Scores s;
     Probabilities p;
     start_scores(s, shared_address(shared.q[id]), tile);
-    const bool biased = tile.scales[0][0].biased;
+    const int kind = tile.kind();
     await(s);
-    if (biased) rows.biased_softmax<ConvertedScores>(s, tile, p, call, work, 0, 0);
-    else rows.softmax<ConvertedScores>(s, tile, p, [](int) {});
+    if (kind == PLAIN) {
+      rows.softmax<ConvertedScores, PLAIN>(s, tile, p, [](int) {});
+    } else if (!SPARSE && kind == PEAKED) {
+      rows.softmax<ConvertedScores, PEAKED>(s, tile, p, [](int) {});
+    } else {
+      const Walk walk(call, work);
+      rows.per_key_softmax<ConvertedScores>(s, tile, p, call, work, 0, 0, walk.left_out(tile, walk.length - left));
+    }
     rows.weigh(p);
     UNROLL for (int part = 0; part < PRODUCTS; part++) {
       Product product;
@@ -129,14 +147,14 @@ struct Consumer {
 
   // Into the L2 cache, or every block would wait for memory at the same moment.
   INLINE void prefetch_queries(const Work& work) const {
-    const int row = min(work.first_row + threadIdx.x / 2, call.q_len - 1), channel = threadIdx.x % 2 * HEAD_DIM / 2;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(call.q.at(work.batch, work.head, row) + channel * call.q.column));
+    const int row = work.query(call, work.first_row + threadIdx.x / 2);
+    prefetch_quarter(call.q, call.q.at(work.batch, work.head, row), threadIdx.x % 2 * 2);
   }
 
   INLINE void run() {
     const int warp = threadIdx.x / 32 % 4;
     for (int index = blockIdx.x; index < work_count(call); index += gridDim.x) {
-      const Work work(call, index, BLOCK_ROWS);
+      const Work work = Work::at(call, index);
       const int row = work.first_row + id * 64 + warp * 16;
       RowScales scales;
       RowSums sums;
@@ -147,10 +165,10 @@ struct Consumer {
       });
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       meet();
-      if (index + gridDim.x < work_count(call)) prefetch_queries(Work(call, index + gridDim.x, BLOCK_ROWS));
-      for (int left = call.tile_count(); left > 0; left--, ring.advance()) {
+      if (index + gridDim.x < work_count(call)) prefetch_queries(Work::at(call, index + gridDim.x));
+      for (int left = Walk(call, work).length; left > 0; left--, ring.advance()) {
         shared.full[ring.stage].wait(ring.parity);
-        attend_to(shared.tiles[ring.stage], rows, work);
+        attend_to(shared.tiles[ring.stage], rows, work, left);
       }
       rows.store(call, work, work.first_row + opaque(threadIdx.x) / 32 * 16);
     }

@@ -14,6 +14,7 @@ from ..table import ACCURACY_CHECKS, OWN_MMA, OWN_WGMMA, CheckRecord, ModelShape
 from ..timing import median_ms
 from ..tuning import precompile, tune
 from ..variants import TUNED_HEAD_DIMS, WGMMA_HEAD_DIMS, Type, Variant, tilings
+from . import sparse
 from .cases import PATTERNS, REPORTED, SHORT, Case, Inputs, Shape, reference, relative_error
 
 Record = dict[str, Any]
@@ -84,7 +85,12 @@ def _prepare_own(family: str) -> None:
     )
     for dim in TUNED_HEAD_DIMS:
         tune(family, dim)
-    precompile([Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds])
+    dense = [Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds]
+    precompile([*(sparse.variant(gpu, family, _ELEMENTS[dtype]) for dtype in _sparse_types()), *dense])
+
+
+def _sparse_types() -> list[str]:
+    return [dtype for dim, dtype in _kinds() if dim == sparse.HEAD_DIM]
 
 
 def _check(name: str, attend: backends.Attend, case: Case) -> Outcome:
@@ -111,6 +117,9 @@ def _checks(name: str, attend: backends.Attend) -> Iterator[CheckRecord]:
             raise backends.Unavailable("This PyTorch has no such kernel for this card.")
         plain = case in REPORTED or (case in PATTERNS and case.pattern == "normal")
         yield {"type": "check", "name": case.name, "plain": plain, **result}
+    for dtype in _sparse_types() if name in _OWN_FAMILIES else ():
+        for check in sparse.checks(_OWN_FAMILIES[name], dtype):
+            yield {"type": "check", "name": check.name, "plain": False, **outcome(check.measure_error, check.limit)}
 
 
 def _timings(name: str, attend: backends.Attend, models: list[ModelShape]) -> Iterator[ProbeRecord]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 Shape = tuple[int, int, int, int, int]
 """Batch, heads, queries, keys and head dim."""
+
+PROMPT_ROWS = slice(1000, 1100)
+"""Where the pattern "video-and-prompt" has tokens of another kind."""
 
 _REFERENCE_SCORES = 1 << 24  # at a time, to spare a small card's memory
 
@@ -31,6 +35,34 @@ def _token_outliers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
     v[:, :, ::89] *= 10
 
 
+def _add_sinks(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, keys: slice, size: float) -> None:
+    """Makes some keys draw much attention from every query, and carry a small value."""
+    direction = torch.nn.functional.normalize(k[:, :, :1].float(), dim=3)
+    q += ((6 - (q * direction).sum(3, keepdim=True)) * direction).to(q.dtype)
+    k[:, :, keys] = (size * direction).to(k.dtype)
+    v[:, :, keys] *= 0.02
+
+
+def _like_video(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    """Turns noise into the tokens of a clip that changes smoothly. Each attends to those near it."""
+    heads, dim, device = q.shape[1], q.shape[3], q.device
+    waves = torch.randn(2, 4, dim, generator=torch.Generator().manual_seed(0)).to(device)
+    sharpness = torch.linspace(2.0, 3.2, heads, device=device)[:, None, None] * dim**-0.25 * 2**0.5
+    for x, wave, strength in (q, waves[0], sharpness), (k, waves[0], sharpness), (v, waves[1], 2**0.5):
+        token = torch.arange(x.shape[2], device=device)
+        place = torch.stack([token / x.shape[2], token // 32 % 32 / 32, token % 32 / 32, torch.ones_like(token)], 1)
+        x.mul_(0.3).add_((strength * (3 * place @ wave).cos()).to(x.dtype))
+
+
+def _like_video_with_prompt(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    prompts = [x[:, :, PROMPT_ROWS].clone() for x in (q, k, v)]
+    _like_video(q, k, v)
+    for x, prompt in zip((q, k, v), prompts, strict=True):
+        x[:, :, PROMPT_ROWS] = prompt
+
+
+_STRUCTURES = {"video": _like_video, "video-and-prompt": _like_video_with_prompt}
+"""Data in which there is something to skip."""
 _ALTERATIONS: dict[str, Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]] = {
     "peaked": lambda q, k, v: q.mul_(3),
     "channel-outliers": _channel_outliers,
@@ -38,6 +70,8 @@ _ALTERATIONS: dict[str, Callable[[torch.Tensor, torch.Tensor, torch.Tensor], obj
     "huge-values": lambda q, k, v: v.mul_(1e5),
     "offset-values": lambda q, k, v: v.add_(30),
     "zero-channels": lambda q, k, v: v[..., ::4].zero_(),
+    "sink": partial(_add_sinks, keys=slice(1), size=20),
+    "sinks": partial(_add_sinks, keys=slice(None, None, 130), size=13.5),
 }
 
 
@@ -47,7 +81,7 @@ class Case:
     shape: Shape
     dtype: str = "bfloat16"
     pattern: str = "normal"
-    """Standard normal data, an alteration of it, "key-mask", "row-mask" or "one-tensor"."""
+    """Standard normal data, an alteration of it, a structure, "key-mask", "row-mask" or "one-tensor"."""
 
     def inputs(self, device: str = "cuda", seed: int = 0) -> Inputs:
         """In memory they are (batch, length, heads, dim), as ComfyUI hands them over."""
@@ -65,7 +99,7 @@ class Case:
             rows = q_len if self.pattern == "row-mask" else 1
             return Inputs(q, k, v, torch.rand(batch, 1, rows, kv_len, generator=generator, device=device) >= 0.25)
         if self.pattern != "normal":
-            _ALTERATIONS[self.pattern](q, k, v)
+            (_ALTERATIONS | _STRUCTURES)[self.pattern](q, k, v)
         return Inputs(q, k, v)
 
 
@@ -116,3 +150,10 @@ def relative_error(result: torch.Tensor, exact: torch.Tensor) -> float:
     if result.shape != exact.shape or not result.isfinite().all():
         return float("inf")
     return float((result.double() - exact).norm() / exact.double().norm().clamp_min(1e-300))
+
+
+def worst_head_error(result: torch.Tensor, exact: torch.Tensor) -> float:
+    """The largest relative error of any one head."""
+    if result.shape != exact.shape:
+        return float("inf")
+    return max(map(relative_error, result.flatten(0, 1), exact.flatten(0, 1)))
