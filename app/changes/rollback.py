@@ -268,8 +268,10 @@ class _Pass:
     def _is_overwritten(self, file: str) -> bool:
         """Whether a newcomer has put other content in this saved file's place."""
         tree = self._tree
-        if tree.key(file) not in self._claimed or not (found := tree.find(file)):
+        if not (found := tree.find(file)):
             return False
+        if tree.key(file) not in self._claimed:
+            return tree.is_folder(found) and tree.key(file) in self._claimed_folders  # it was a link to a folder
         for holder in ({file} | ancestors([file])) & self._saved_at.keys():
             if saved := tree.find(self._saved_at[holder] + file.removeprefix(holder)):
                 return not filecmp.cmp(tree.path(saved), tree.path(found), shallow=False)

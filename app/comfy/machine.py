@@ -1,6 +1,8 @@
 """Puts together all that is known about one install."""
 
+import locale
 import os
+import sys
 
 from app.comfy.comfyui import read_comfyui
 from app.core.machine import Layout, Machine
@@ -30,5 +32,10 @@ def read_machine(layout: Layout) -> Machine:
         layout=layout,
         free_threaded=interpreter.free_threaded,
         inherited=inherited,
-        temp_dir=os.environ.get("TEMP"),
+        temp_dir=layout.launch.environment.get("TEMP") or os.environ.get("TEMP"),
+        code_page=_code_page(),
     )
+
+
+def _code_page() -> str | None:
+    return locale.getencoding() if sys.platform == "win32" else None

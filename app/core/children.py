@@ -105,16 +105,23 @@ def run_child(
     monitor: Monitor,
     env: Changes | None = None,
     on_poll: Callable[[], None] = lambda: None,
+    is_kept_waiting: Callable[[], bool] = lambda: False,
 ) -> Finished:
-    """Runs a program to its end. A crash or a time-out is a result; OSError means that it could not be started."""
+    """Runs a program to its end. A crash or a time-out is a result; OSError means that it could not be started.
+
+    The time in which it `is_kept_waiting` by us does not count toward its limit.
+    """
     deadline = time.monotonic() + time_limit
     with tempfile.TemporaryFile() as output:
         with started(command, output, cwd=cwd, env=env) as process:
             while process.poll() is None and time.monotonic() < deadline:
                 monitor.check_cancelled()
                 on_poll()
+                since = time.monotonic()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
+                if is_kept_waiting():
+                    deadline += time.monotonic() - since
             exit_code = process.returncode
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
         return Finished(exit_code, output.read().decode("utf-8", "replace"))

@@ -69,6 +69,8 @@ class Machine:
     torch_assumed: bool = False
     """Whether torch's version comes from a machine file, because the folder holds no CUDA build."""
     temp_dir: str | None = None
+    code_page: str | None = None
+    """The encoding in which Windows hands paths to older programs, such as cp1252. None on another system."""
 
     @property
     def gpu(self) -> Gpu | None:

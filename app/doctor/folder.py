@@ -116,9 +116,9 @@ def _comfyuis_packages(found: Survey) -> Iterator[Finding]:
             evidence = _("ComfyUI asks for {wanted}, and has {present}.")
             yield finding("comfy-package-outdated", evidence.format(wanted=requirement, present=present or _("none")))
     triton = packages.get(TRITON) or packages.get("triton", "0")
-    bitsandbytes = version_or_none(packages.get("bitsandbytes"))
-    if bitsandbytes and bitsandbytes.release < (0, 45, 1) and major_minor(triton) >= (3, 2):
-        yield finding("addon-triton-mismatch", f"bitsandbytes {bitsandbytes}, Triton {triton}")
+    for clash in found.target.index.rules.triton_clashes:
+        if clash.bites(packages.get(clash.package), triton):
+            yield finding("addon-triton-mismatch", f"{clash.package} {packages[clash.package]}, Triton {triton}")
 
 
 def _packages(found: Survey) -> Iterator[Finding]:

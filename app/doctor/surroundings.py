@@ -34,12 +34,13 @@ class OldRuntime:
 def misleading_settings(settings: Mapping[str, str], card_needs: MajorMinor) -> dict[str, str]:
     """The variables that would lead Triton to a missing compiler or an unusable CUDA toolkit.
 
-    Triton takes CC unchecked, and prefers any toolkit that is named to the one that it brings along.
+    Triton takes CC unchecked, and prefers any toolkit that is named to the one that it brings along. It passes
+    over one that is gone.
     """
 
     def stale_toolkit(folder: str) -> bool:
         version = re.search(r"(?:\bv|cuda-)(\d+\.\d+)", folder, re.IGNORECASE)
-        return not is_dir(Path(folder.replace("\\", "/"))) or bool(
+        return is_dir(Path(folder.replace("\\", "/"))) and bool(
             version and major_minor(version[1]) < max(_OLDEST_TOOLKIT, card_needs)
         )
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from app.changes.state import write_state_file
-from app.core.events import Monitor, Progress, Stage
+from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import N_, _
 from app.core.machine import Layout, Machine
 from app.core.plan import Part
@@ -11,9 +11,11 @@ from app.core.report import BackendResult, Report, Verdict
 from app.jobs import practice
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN, bundled_wheel
 from app.verify import judging
-from app.verify.backends import BASELINE, OWN_MMA, SAGE, rivals_on
+from app.verify.backends import BASELINE, OWN_MMA, SAGE, Backend, rivals_on
 from app.verify.probe import Probed, run_probe
-from app.verify.startup import check_startup
+from app.verify.side_by_side import TRITON_PROBE, Findings, probe_all
+from app.verify.startup import Startup, check_startup
+from app.verify.summary import unseen_card
 
 _OTHER_KERNELS = N_("SageUp's kernels here are from another version and were not tested. Install to update them.")
 
@@ -24,21 +26,27 @@ def verify(machine: Machine, monitor: Monitor) -> Report:
     if layout is None:
         raise ValueError("only a machine that was read from a folder can be tested")
     monitor.emit(Stage(_("Testing on your graphics card") if machine.gpu else _("Testing on your processor")))
-    baseline = run_probe(layout, BASELINE.name, monitor)
+    in_practice = practice.is_practice(layout.root)
+    rivals = [backend for backend in rivals_on(machine) if not (backend.is_ours and _has_other_kernels(machine))]
+    if machine.gpu and not in_practice:
+        monitor.emit(Notice(_("This takes about a minute on a fast PC, and up to five on a slow one.")))
+    found = probe_all(machine, layout, rivals, monitor, with_a_start=not in_practice)
+    baseline = found.probes[BASELINE.name]
     if baseline.fingerprint.get("gpu"):
-        report = _on_the_gpu(machine, layout, baseline, monitor)
+        report, startup = _on_the_gpu(machine, layout, rivals, found), found.startup
     else:
-        report = _without_a_gpu(machine, layout, baseline, monitor)
-    if practice.is_practice(layout.root):
+        report, startup = _without_a_gpu(machine, layout, baseline, monitor), None
+        if not in_practice:
+            monitor.emit(Stage(_("Checking that ComfyUI still starts")))
+            startup = check_startup(layout, monitor, on_gpu=False)
+    if in_practice:
         report = replace(report, notes=(practice.disclaimer(), *report.notes))
     else:
-        report = _with_a_start(report, layout, monitor)
+        report = _with_a_start(report, startup)
     return replace(report, failed_parts=_with_dependants(report.failed_parts, machine))
 
 
-def _with_a_start(report: Report, layout: Layout, monitor: Monitor) -> Report:
-    monitor.emit(Stage(_("Checking that ComfyUI still starts")))
-    startup = check_startup(layout, monitor, on_gpu=report.gpu is not None)
+def _with_a_start(report: Report, startup: Startup | None) -> Report:
     if startup is None:
         return replace(report, notes=(*report.notes, _("This ComfyUI has no test start, so that was not checked.")))
     return replace(report, comfy_starts=startup.check, failed_parts=report.failed_parts | startup.blamed)
@@ -48,11 +56,16 @@ def _without_a_gpu(machine: Machine, layout: Layout, baseline: Probed, monitor: 
     torch = baseline.fingerprint.get("torch")
     if baseline.fault:
         note = _("PyTorch could not be tested. {reason}").format(reason=baseline.fault)
-        return Report(None, torch, failed_parts=frozenset({Part.TORCH}), notes=(note,))
+        return Report(
+            None, torch, failed_parts=frozenset(() if baseline.ran_out_of_time else {Part.TORCH}), notes=(note,)
+        )
     results = [replace(judging.judge(BASELINE, baseline), label=_("PyTorch, on the processor"))]
     notes = [_("PyTorch found no NVIDIA graphics card, so nothing was timed.")]
     has_card = machine.gpu is not None and machine.gpu.vendor == "nvidia"
     card_is_unused = has_card and not practice.is_practice(layout.root)
+    if card_is_unused:
+        assert machine.gpu is not None
+        results.insert(0, unseen_card(machine.gpu.name))
     failed = {Part.TORCH} if card_is_unused or results[0].verdict is Verdict.FAILED else set()
     if _has_other_kernels(machine):
         notes.append(_(_OTHER_KERNELS))
@@ -69,32 +82,31 @@ def _loading(probed: Probed) -> BackendResult:
     return BackendResult(OWN_MMA.name, OWN_MMA.label, Verdict.UNAVAILABLE, detail)
 
 
-def _on_the_gpu(machine: Machine, layout: Layout, baseline: Probed, monitor: Monitor) -> Report:
+def _on_the_gpu(machine: Machine, layout: Layout, rivals: list[Backend], found: Findings) -> Report:
+    probes, baseline = found.probes, found.probes[BASELINE.name]
     gpu, torch = baseline.fingerprint["gpu"], baseline.fingerprint["torch"]
     results = {BASELINE.name: judging.judge(BASELINE, baseline)}
     if results[BASELINE.name].verdict is Verdict.FAILED:  # then nothing else can be judged fairly
         return Report(gpu, torch, tuple(results.values()), failed_parts=frozenset({Part.TORCH}))
 
-    rivals, notes = rivals_on(machine), []
-    if _has_other_kernels(machine):
-        rivals = [backend for backend in rivals if not backend.is_ours]
-        notes.append(_(_OTHER_KERNELS))
-    probes = {BASELINE.name: baseline}
-    for done, backend in enumerate(rivals, 1):
-        monitor.emit(Progress(backend.label, done, len(rivals) + 1))
-        probes[backend.name] = run_probe(layout, backend.name, monitor, installed_copy=backend.is_ours)
-        results[backend.name] = judging.judge(backend, probes[backend.name])
-    triton = None
-    if machine.packages.keys() & {"triton", "triton-windows"}:
-        monitor.emit(Progress("Triton", len(rivals) + 1, len(rivals) + 1))
-        triton = judging.judge_triton(run_probe(layout, "triton", monitor))
-
-    failed = {Part.TRITON, Part.HEADERS} if triton and not triton.passed else set()
-    for backend, part in (SAGE, Part.SAGE), (OWN_MMA, Part.KERNELS):
-        if backend.name in results and results[backend.name].verdict is Verdict.FAILED:
-            failed.add(part)
-    usable = {name: probes[name] for name in probes if results[name].verdict in (Verdict.PASSED, Verdict.LIMITED)}
-    if machine.node_version or KERNELS in machine.packages:  # a folder with nothing of ours is left as it is
+    results |= {backend.name: judging.judge(backend, probes[backend.name]) for backend in rivals}
+    notes = [_(_OTHER_KERNELS)] if _has_other_kernels(machine) else []
+    if any(probed.ran_out_of_time and probed.reached_the_race for probed in probes.values()):
+        notes.append(_("The timing was cut short, so some kinds of work were not timed."))
+    failed = {
+        part
+        for backend, part in ((SAGE, Part.SAGE), (OWN_MMA, Part.KERNELS))
+        if backend.name in results and results[backend.name].verdict is Verdict.FAILED
+    }
+    triton = judging.judge_triton(probes[TRITON_PROBE]) if TRITON_PROBE in probes else None
+    if triton and not triton.passed:
+        if SAGE.name in results and results[SAGE.name].verdict in (Verdict.PASSED, Verdict.LIMITED):
+            notes.append(_("Triton cannot compile, so compile nodes will fail. It stays, as SageAttention imports it."))
+        else:
+            failed |= {Part.TRITON, Part.HEADERS}
+    usable = {name: probes[name] for name in results if results[name].verdict in (Verdict.PASSED, Verdict.LIMITED)}
+    # A folder with nothing of ours is left as it is.
+    if machine.node_version or KERNELS in machine.packages:
         write_state_file(layout, judging.PROFILE_FILE, judging.profile(baseline.fingerprint, usable))
     races = judging.races(usable)
     return Report(gpu, torch, tuple(results.values()), triton, races, None, frozenset(failed), tuple(notes))
@@ -105,6 +117,8 @@ def _has_other_kernels(machine: Machine) -> bool:
 
 
 def _with_dependants(failed: frozenset[Part], machine: Machine) -> frozenset[Part]:
+    if Part.TRITON in failed and SAGE.package in machine.packages:
+        failed |= {Part.SAGE}  # it cannot even be imported without Triton
     if Part.KERNELS not in failed:
         return failed
     return failed | {Part.NODE} | ({Part.SAGE} if SAGE_STAND_IN in machine.packages else set())

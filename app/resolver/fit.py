@@ -82,6 +82,9 @@ def _torch_against_card(target: Target) -> Iterator[Mismatch]:
         yield Mismatch("torch", text, "torch-cpu-build")
     elif target.card and not target.torch_may_drive_card:
         yield Mismatch("torch", text, "torch-gpu-arch-mismatch")
+    elif target.floor and target.torch_is_too_old:
+        text = _("PyTorch is too old for this ComfyUI's {name}.").format(name=target.floor.package)
+        yield Mismatch("torch", text, "torch-too-old")
     elif target.missing_driver:
         text = _("PyTorch needs graphics driver {driver} or newer.").format(driver=target.missing_driver)
         yield Mismatch("driver", text, "driver-too-old")

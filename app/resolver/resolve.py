@@ -27,7 +27,9 @@ def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) ->
     target = new.target if new else present
     torch = torch_change.torch_steps(machine, present, new) if new else []
     asks_for_triton = bool(wishes.versions.keys() & {TRITON, SAGE}) or wishes.parts is not None
-    cautious = upstream.endangers_start(machine, target) and not asks_for_triton
+    cautious = not asks_for_triton and (
+        upstream.endangers_start(machine, target) or upstream.cannot_compile(machine, target)
+    )
     left_out = _left_out(machine, wishes.left_out | ({Part.TRITON} if cautious else set()), bundled)
     rest = _other_steps(machine, torch, target, replace(wishes, left_out=left_out), bundled)
     # An exact version or an extra may overrule what the torch change picked for the same package.
@@ -52,7 +54,7 @@ def resolve(machine: Machine, index: Index, wishes: Wishes, bundled: Bundled) ->
         *_torch_notes(present, wishes, outcome, remedy, change),
         *wording.machine_notes(finished, target),
         *extras.extra_notes(finished, target, wishes),
-        *([wording.without_triton()] if cautious else []),
+        *([wording.without_triton(machine)] if cautious else []),
     ]
     plan = Plan(
         outcome=outcome,

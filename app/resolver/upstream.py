@@ -32,6 +32,22 @@ def endangers_start(machine: Machine, target: Target) -> bool:
     return target.card == TURING and "comfy-kitchen" in machine.packages and not has_triton and target.suits_own_kernels
 
 
+def unspellable_folder(machine: Machine) -> str | None:
+    """The folder, of those that Triton's C compiler is handed, whose name Windows cannot pass on to it."""
+    for folder in (str(machine.layout.prefix) if machine.layout else "", machine.temp_dir or ""):
+        try:
+            folder.encode(machine.code_page or "utf-8")
+        except (UnicodeEncodeError, LookupError):
+            return folder
+    return None
+
+
+def cannot_compile(machine: Machine, target: Target) -> bool:
+    """Whether a new Triton would only fail its test. On RTX 50 cards SageAttention works without the compiler."""
+    has_triton = machine.packages.keys() & {TRITON, OTHER_TRITON}
+    return bool(unspellable_folder(machine)) and not has_triton and target.suits_own_kernels and target.card != (12, 0)
+
+
 def triton_steps(machine: Machine, target: Target, pin: str | None) -> list[Step]:
     wheels = target.wheels(TRITON)
     rival = own_version(machine, OTHER_TRITON) if target.python.on_windows else None

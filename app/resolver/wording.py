@@ -11,6 +11,7 @@ from app.resolver.builds import dotted, major_minor, version_or_none
 from app.resolver.leaving_out import without_parts
 from app.resolver.rules import SAGE, TRITON
 from app.resolver.target import TURING, Target
+from app.resolver.upstream import unspellable_folder
 
 _DRIVERS_PAGE = "nvidia.com/drivers"
 
@@ -108,11 +109,20 @@ def _is_from_publisher(version: str, target: Target) -> bool:
     return any(target.index.rules.packages[SAGE].published(wheel.url) for wheel in published)
 
 
-def without_triton() -> str:
+def without_triton(machine: Machine) -> str:
+    if folder := unspellable_folder(machine):
+        return " ".join((_unspellable(folder), _("So Triton and SageAttention are left out.")))
     return _(
         "On your card, Triton can stop ComfyUI from starting, so SageUp's own attention is used in its place. "
         "To have Triton and SageAttention all the same, choose a version of Triton."
     )
+
+
+def _unspellable(folder: str) -> str:
+    return _(
+        "Triton cannot compile in {folder}, because that name has letters which this Windows is not set up for. "
+        "Keep ComfyUI and the TEMP folder in a place like C:\\ComfyUI. SageUp's own attention is not affected."
+    ).format(folder=folder)
 
 
 def contingency_notes(plan: Plan) -> Iterator[str]:
@@ -150,7 +160,9 @@ def _triton_notes(finished: Machine, target: Target) -> Iterator[str]:
     elif target.torch_is_unknown:
         yield _("Your PyTorch is newer than any that SageUp knows, so Triton is a best guess. The test decides.")
     folders = (str(finished.layout.prefix) if finished.layout else "", finished.temp_dir or "")
-    if folder := next((folder for folder in folders if not folder.isascii()), None):
+    if folder := unspellable_folder(finished):
+        yield _unspellable(folder)
+    elif not finished.code_page and (folder := next((folder for folder in folders if not folder.isascii()), None)):
         yield _(
             "Triton can fail in a folder with non-English letters, such as {folder}. If its test fails, "
             "use a folder like C:\\ComfyUI. SageUp's own attention is not affected."

@@ -1,7 +1,7 @@
 """Which of the attention backends an install has."""
 
 from app.core.machine import Machine
-from app.kernels_bundle.sageup_kernels.table import BACKENDS, OWN_MMA, OWN_WGMMA, SAGE, Backend
+from app.kernels_bundle.sageup_kernels.table import BACKENDS, OWN_MMA, OWN_WGMMA, SAGE, SAGE_FP16, Backend
 from app.kernels_bundle.sageup_kernels.table import PYTORCH as BASELINE
 
 __all__ = ["BACKENDS", "BASELINE", "OWN_MMA", "SAGE", "Backend", "rivals_on"]
@@ -9,6 +9,8 @@ __all__ = ["BACKENDS", "BASELINE", "OWN_MMA", "SAGE", "Backend", "rivals_on"]
 
 def rivals_on(machine: Machine) -> list[Backend]:
     """The installed backends that race against ComfyUI's own attention."""
-    has_hopper = any(gpu.compute_capability == (9, 0) for gpu in machine.gpus)
-    left_out = [BASELINE] if has_hopper else [BASELINE, OWN_WGMMA]
+    card = machine.gpu.compute_capability if machine.gpu else None
+    left_out = [BASELINE]
+    left_out += [] if card == (9, 0) else [OWN_WGMMA]
+    left_out += [] if card in ((8, 0), (8, 6), (8, 7)) else [SAGE_FP16]
     return [backend for backend in BACKENDS.values() if backend.package in machine.packages and backend not in left_out]

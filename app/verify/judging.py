@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from app.core import store
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Verdict
-from app.kernels_bundle.sageup_kernels.table import CLEAR_WIN, CheckRecord
+from app.kernels_bundle.sageup_kernels.table import BACKENDS, CLEAR_WIN, CheckRecord
 from app.verify.backends import BASELINE, Backend
 from app.verify.probe import Probed
 
@@ -23,7 +23,9 @@ def judge(backend: Backend, probed: Probed) -> BackendResult:
         verdict, detail = Verdict.UNAVAILABLE, _("The graphics card had too little free memory for the test.")
     elif failed_plain:
         verdict, detail = Verdict.FAILED, f"{failed_plain[0].name}: {failed_plain[0].detail}"
-    elif probed.fault or not checks:
+    elif probed.ran_out_of_time and backend is BASELINE and not probed.reached_the_race:
+        verdict, detail = Verdict.UNAVAILABLE, _("It did not finish within the time limit.")
+    elif (probed.fault and not (probed.ran_out_of_time and probed.reached_the_race)) or not checks:
         verdict, detail = Verdict.FAILED, probed.fault or _("It found no graphics card.")
     elif failed:
         names = ", ".join(check.name for check in failed)
@@ -39,7 +41,7 @@ def judge_triton(probed: Probed) -> Check:
 
 
 def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
-    """Picks each model's winner. `usable` holds the backends that proved right, by name."""
+    """Picks each model's winner. `usable` holds the backends that proved right, by name. A coarse one never wins."""
     times: dict[str, dict[str, float]] = {}
     shapes = {}
     for name, probed in usable.items():
@@ -51,7 +53,7 @@ def races(usable: Mapping[str, Probed]) -> tuple[Race, ...]:
     found = []
     for model, ms in times.items():
         if (before := ms.get(BASELINE.name)) is not None:
-            fastest = min(ms, key=ms.__getitem__)
+            fastest = min((name for name in ms if not BACKENDS[name].is_coarse), key=ms.__getitem__)
             winner = fastest if ms[fastest] < CLEAR_WIN * before else BASELINE.name
             found.append(Race(model, shapes[model], before, ms[winner], winner, ms))
     return tuple(sorted(found, key=lambda race: race.before_ms))

@@ -5,10 +5,11 @@ from typing import Literal
 
 from app.core.i18n import _
 from app.core.plan import Part
-from app.core.report import Race, Report, Verdict
+from app.core.report import BackendResult, Race, Report, Verdict
 
 REAL_GAIN = 1.05
 """A smaller ratio is within what two runs of one kernel differ by."""
+_UNSEEN_CARD = "pytorch-gpu"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,18 @@ class Summary:
         return _("{headline}. {detail}").format(headline=self.headline, detail=self.detail)
 
 
+def unseen_card(card: str) -> BackendResult:
+    """The finding that the driver knows a card, and torch does not."""
+    detail = _(
+        "The driver reports {card}, but PyTorch finds no card. Restart the PC. If that does not help, install the "
+        "newest graphics driver, and let the Doctor check that this PyTorch is made for your card."
+    )
+    return BackendResult(_UNSEEN_CARD, _("PyTorch, on your graphics card"), Verdict.FAILED, detail.format(card=card))
+
+
 def summarise(report: Report) -> Summary:
+    if unseen := [backend for backend in report.backends if backend.name == _UNSEEN_CARD]:
+        return Summary("error", _("PyTorch cannot use your graphics card"), unseen[0].detail)
     if report.comfy_starts and not report.comfy_starts.passed:
         detail = _("If it started before SageUp's last change, Undo puts it back as it was. Details has its message.")
         return Summary("error", _("ComfyUI did not start in the test"), detail, advises_undo=True)

@@ -185,6 +185,12 @@ def test_a_leftover_setting_is_cleared_in_a_new_launcher(pc, monkeypatch, name, 
     assert (root / "run_nvidia_gpu_repaired.bat").read_text().startswith(f'@set "{name}="\n{START}')
 
 
+def test_a_toolkit_that_is_gone_is_harmless(pc, monkeypatch):
+    root = sound(pc)
+    monkeypatch.setenv("CUDA_PATH", "C:\\CUDA\\v11.8")
+    assert ids(root) == []
+
+
 def test_old_runtime_files_are_replaced_only_by_newer_ones_and_leftovers_go(pc):
     def dll(path, minor):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,11 +7,13 @@ import pytest
 
 from app.catalog.index import curated_rules
 from app.catalog.publishers import Addresses
+from app.changes import disk
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Progress
 from app.detect.cards import gpu_named
 from app.jobs.get_comfyui import get_portable, offer_portable
 from app.resolver.portable import portable_for
+from tests.support.faults import before_each_operation
 from tests.support.publishers import serving_listings
 from tests.support.shapes import portable_shape
 from tests.support.trees import snapshot
@@ -71,3 +73,20 @@ def test_a_damaged_archive_leaves_nothing(tmp_path):
     with serving_listings() as server, pytest.raises(SageUpError, match="could not be unpacked"):
         get_portable(offer_of(server, tmp_path, b"7z, but not really"), Monitor())
     assert snapshot(tmp_path) == {}
+
+
+def test_a_fresh_folder_outlasts_a_scanner_and_is_not_its_owners_alone(tmp_path, monkeypatch):
+    waited = []
+    monkeypatch.setattr("time.sleep", waited.append)
+
+    def scanner(event, arguments):
+        if event == "os.rename" and sum(waited) < 50:
+            raise PermissionError
+
+    (tmp_path / "plain").mkdir()
+    with disk.scratch_folder(tmp_path) as scratch:
+        assert scratch.stat().st_mode == (tmp_path / "plain").stat().st_mode
+        (scratch / "unpacked").mkdir()
+        with before_each_operation(scanner):
+            disk.move(scratch / "unpacked", tmp_path / "ComfyUI", fresh=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ComfyUI", "plain"]

@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sageup_kernels.router.routes import Evidence
 from tests.support.profiles import probed, write_profile
 
 torch = pytest.importorskip("torch")
@@ -452,11 +453,30 @@ def test_compiles_as_one_graph_and_still_follows_the_policy(make):
     assert [row["backend"] for row in router.counts()] == ["sageattention", "sdpa-flash", "pytorch"]
 
 
-@pytest.mark.parametrize("change", [{"torch": "9.0"}, {"driver": "600.1"}, {"gpu": "RTX 6090"}])
+@pytest.mark.parametrize("change", [{"torch": "9.0"}, {"gpu": "RTX 6090"}])
 def test_a_stale_profile_is_not_trusted(make, tmp_path, change):
     make()
     with pytest.raises(Unusable, match="stale-profile"):
         read_profile((tmp_path / "profile.json").read_bytes(), CPU | change)
+
+
+def test_after_a_driver_update_calls_are_still_routed_and_checked_closely(make, tmp_path):
+    router, kind = make(), Kind(*LONG, "float32", False)
+    assert not router.evidence.route(kind, torch.device("cpu"), Policy()).suspect
+    write_profile(
+        tmp_path, CPU | {"driver": "560.1"}, {"pytorch": probed({LONG: 3}), "sageattention": probed({LONG: 1})}
+    )
+    evidence = Evidence(tmp_path)
+    evidence.refresh()
+    route = evidence.route(kind, torch.device("cpu"), Policy())
+    evidence.close()
+    assert (route.backend, route.suspect) == ("sageattention", True)
+
+
+def test_sage_3_serves_only_the_fastest_quality(tmp_path):
+    write_profile(tmp_path, CPU, {"pytorch": probed({LONG: 3}), "sageattn3": probed({LONG: 1})})
+    profile, kind = read_profile((tmp_path / "profile.json").read_bytes(), CPU), Kind(*LONG, "float32", False)
+    assert [profile.ranking(kind, Policy(quality))[0] for quality in ("balanced", "fastest")] == [[], ["sageattn3"]]
 
 
 def test_a_changed_package_costs_only_its_own_backend(make, tmp_path):

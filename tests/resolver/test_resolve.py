@@ -242,3 +242,12 @@ def test_on_turing_beside_comfy_kitchen_triton_comes_only_on_request():
 def test_a_build_from_another_publisher_is_called_unvetted():
     assert "not a build that SageUp has vetted" in notes(plan_for(pc(sageattention="2.2.0.post3+cu130torch2.14.1")))
     assert "not a build that SageUp has vetted" not in notes(plan_for(pc(sageattention=POST6)))
+
+
+@pytest.mark.parametrize(
+    ("user", "code_page", "works"),
+    [("Иван", "cp1251", True), ("张三", "cp936", True), ("张三", "cp65001", True), ("José", "cp1251", False)],
+)
+def test_triton_is_planned_where_windows_can_spell_its_folders(user, code_page, works):
+    plan = plan_for(replace(pc(), temp_dir=f"C:\\Users\\{user}\\Temp", code_page=code_page))
+    assert (plan.triton is not None, user not in notes(plan), STAND_IN not in versions(plan)) == (works,) * 3

@@ -12,12 +12,19 @@ _PROBE = """
 import json, os, sys, time
 from pathlib import Path
 
-name = json.loads(Path(sys.argv[1]).read_text())["probe"]
+request = json.loads(Path(sys.argv[1]).read_text())
+name, steps = request["probe"], 0
 script = json.loads(Path(sys.prefix, "script.json").read_text())
 with open(sys.argv[2], "a") as out:
     for step in script.get(name, script["others"]):
         if isinstance(step, dict):
             print(json.dumps(step), file=out, flush=True)
+            if step["type"] == "step":
+                steps += 1
+                turn = Path(f"turn-{steps}.json")
+                while not (turn.exists() and turn.stat().st_size):
+                    time.sleep(0.01)
+                to_beat = json.loads(turn.read_text())
         else:
             exec(step)
 """
@@ -33,6 +40,10 @@ HANG = "time.sleep(60)"
 def check(name="normal", error=0.01, *, plain=True, raised=None):
     passed = error is not None and error < 0.06
     return {"type": "check", "name": name, "plain": plain, "passed": passed, "error": error, "raised": raised}
+
+
+def step(name):
+    return {"type": "step", "name": name}
 
 
 def timing(ms, model="Wan 480p"):

@@ -16,8 +16,10 @@ from app.jobs.install import propose, prove_change
 from app.jobs.undo import undo
 from app.jobs.verify import verify
 from app.resolver import Wishes
+from app.verify.probe import run_probe
 from app.verify.startup import blame
-from tests.support.probes import ABORT, DONE, check, kind, timing, whole
+from app.verify.summary import summarise
+from tests.support.probes import ABORT, DONE, HANG, ON_A_CARD, check, kind, step, timing, whole
 from tests.support.shapes import touch
 from tests.support.trees import snapshot
 from tests.support.wheels import make_wheel
@@ -73,6 +75,73 @@ def test_a_failure_takes_what_depends_on_it_and_no_more(scripted, probe, package
     scripted.add(kernels=True, torch="2.9.1", **packages)
     scripted.script(**{probe: whole(fault)})
     assert report_on(scripted).failed_parts == failed
+
+
+@pytest.mark.parametrize(("sage", "failed"), [(check(), set()), (ABORT, {Part.TRITON, Part.HEADERS, Part.SAGE})])
+def test_a_triton_that_cannot_compile_stays_for_a_sage_that_works(scripted, sage, failed):
+    scripted.add(kernels=True, torch="2.9.1", triton_windows="3.5.1", sageattention="2.2.0")
+    scripted.script(triton=whole(check(error=None)), sageattention=whole(sage))
+    assert report_on(scripted).failed_parts == failed
+
+
+def test_slow_timing_discards_no_check_and_blames_nobody(scripted, monkeypatch):
+    monkeypatch.setattr("app.verify.probe.TIME_LIMIT_SECONDS", 3)
+    scripted.add(kernels=True, torch="2.9.1")
+    racing = [ON_A_CARD, check(), step("race"), timing(10), HANG]
+    scripted.script(pytorch=racing, sageup_mma=[*racing[:3], timing(5), HANG])
+    report = report_on(scripted)
+    assert (report.failed_parts, [race.speedup for race in report.races]) == (set(), [2])
+    assert "cut short" in report.notes[0] and "sageup-mma" in stored_profile(scripted)["backends"]
+    scripted.script(pytorch=[ON_A_CARD, HANG])
+    assert report_on(scripted).failed_parts == set()
+
+
+def test_probes_check_side_by_side_and_race_alone(scripted, monkeypatch):
+    card = Gpu("NVIDIA GeForce RTX 3060", "nvidia", (8, 6), 12 * 2**30)
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: ([card], "591.44"))
+    scripted.add(kernels=True, torch="2.9.1+cu130", sageattention="2.2.0", sageattn3="1.0")
+    diary = scripted.root.parent / "diary"
+
+    def span(what):
+        note = f"open({str(diary)!r}, 'a').write(f'{{name}} {what} %s {{len(to_beat)}}\\n')"
+        return [step(what), note % "begins", "time.sleep(0.15)", note % "ends"]
+
+    scripted.script(
+        others=whole(*span("check"), check(), *span("race"), timing(10)),
+        sageattn3=whole(*span("check"), check(), *span("race"), timing(1)),
+    )
+    report = report_on(scripted)
+    assert {"sageattention-fp16", "sageattn3"} <= report.races[0].times_ms.keys()
+    assert report.races[0].winner == "pytorch"
+    on_the_card, races = {}, []
+    for name, what, edge, known in map(str.split, diary.read_text().splitlines()):
+        if edge == "ends":
+            del on_the_card[name]
+            continue
+        on_the_card[name] = what
+        assert len(on_the_card) == 1 or "race" not in on_the_card.values()
+        races += [(name, known)] * (what == "race")
+    assert races[0] == ("pytorch", "0") and {known for _name, known in races[1:]} == {"1"} and len(races) == 8
+
+
+def test_a_card_that_only_the_driver_sees_is_named(scripted, monkeypatch):
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: ([Gpu("RTX 4090", "nvidia", (8, 9))], None))
+    scripted.add(torch="2.9.1")
+    scripted.script(others=[NO_CARD, check(), DONE])
+    assert "The driver reports RTX 4090, but PyTorch finds no card. Restart" in summarise(report_on(scripted)).detail
+
+
+@pytest.mark.parametrize(
+    ("card", "flags", "precision"),
+    [("GTX 1650", "", "float32"), ("GTX 1660 Ti", "--force-fp16", "float16"), ("RTX 2070", "", None)],
+)
+def test_probes_get_comfyuis_card_and_precision(scripted, monkeypatch, card, flags, precision):
+    cards = [Gpu("RTX 4090", "nvidia", (8, 9), uuid="GPU-0"), Gpu(card, "nvidia", (7, 5), uuid="GPU-1")]
+    monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (cards, None))
+    touch(scripted.root, "run.sh", text=f"venv/bin/python main.py --cuda-device 1 {flags}")
+    scripted.script(pytorch=["print(os.environ['CUDA_VISIBLE_DEVICES'], request['precision'])"])
+    probed = run_probe(load_machine(scripted.root).layout, "pytorch", Monitor())
+    assert probed.finished.output.split() == ["GPU-1", str(precision)]
 
 
 def test_a_folder_with_nothing_of_ours_is_not_written_to(scripted):

@@ -65,6 +65,35 @@ def _sage() -> Attend:
     return attend
 
 
+def _sage_fp16() -> Attend:
+    import sageattention
+
+    kernel = getattr(sageattention, "sageattn_qk_int8_pv_fp16_cuda", None)
+    if kernel is None or "pv_accum_dtype" not in inspect.signature(kernel).parameters:
+        raise Unavailable("This SageAttention has no such kernel.")
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> Any:
+        if mask is not None:
+            raise UnsupportedCall("This kernel takes no mask.")
+        return kernel(q, k, v, tensor_layout="HND", sm_scale=scale, pv_accum_dtype="fp16+fp32")
+
+    return attend
+
+
+def _sage3() -> Attend:
+    import sageattn3
+
+    if getattr(sageattn3, "SAGEUP_STAND_IN", False):
+        raise Unavailable("SageAttention 3 is not installed.")
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, scale: float | None) -> Any:
+        if mask is not None or scale not in (None, q.shape[3] ** -0.5) or q.shape[1] != k.shape[1]:
+            raise UnsupportedCall("SageAttention 3 takes no mask, scale or grouped heads.")
+        return sageattn3.sageattn3_blackwell(q, k.clone(), v, is_causal=False)  # it subtracts K's mean in place
+
+    return attend
+
+
 def _own_mma() -> Attend:
     try:
         card(torch.cuda.current_device())
@@ -93,6 +122,8 @@ _LOADERS: dict[str, Callable[[], Attend]] = {
     "sdpa-efficient": partial(_sdpa, _EFFICIENT),
     "comfy-kitchen": _kitchen,
     "sageattention": _sage,
+    "sageattention-fp16": _sage_fp16,
+    "sageattn3": _sage3,
     "sageup-mma": _own_mma,
     "sageup-wgmma": _own_wgmma,
 }

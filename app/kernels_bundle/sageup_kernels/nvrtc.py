@@ -96,6 +96,8 @@ def _candidates(major: str) -> Iterator[Path]:
     yield from windows_libraries(package / "lib")
     for folder in (package.parent, *map(Path, sys.path)):
         yield from folder.glob(f"nvidia/*/lib/{name}")
+        for place in (f"nvidia/cu{major}/bin/*", f"nvidia/cu{major}/bin", "nvidia/cuda_nvrtc/bin"):  # NVIDIA's wheels
+            yield from filter(_is_main, folder.glob(f"{place}/nvrtc64_{major}*.dll"))
     yield from filter(_is_main, package.glob("lib/libnvrtc-????????.so*"))
     yield from windows_libraries(Path(sys.prefix, "bin"))  # conda
     yield from windows_libraries(Path(sys.prefix, "Library/bin"))

@@ -3,7 +3,8 @@
 The app imports this module, so it must never import torch, or any other module of this package.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypedDict
 
 KERNELS_PACKAGE = "sageup-kernels"
@@ -33,6 +34,8 @@ class Backend:
     has_32_bit_offsets: bool = False
     helpers: tuple[str, ...] = ()
     """Other packages whose update makes its measurements stale."""
+    is_coarse: bool = False
+    """Whether its error can show in the picture, so that only the Fastest quality uses it."""
 
     @property
     def is_ours(self) -> bool:
@@ -52,6 +55,18 @@ SAGE = Backend(
     has_32_bit_offsets=True,
     helpers=_TRITON,
 )
+SAGE_FP16 = replace(SAGE, name="sageattention-fp16", label="SageAttention fp16")
+"""Its kernel with float16 sums, which its own choice passes over on RTX 30 cards."""
+SAGE_3 = Backend(
+    "sageattn3",
+    "SageAttention 3",
+    "sageattn3",
+    quantises=True,
+    scratch=3.0,
+    has_32_bit_offsets=True,
+    helpers=_TRITON,
+    is_coarse=True,
+)
 OWN_MMA = Backend("sageup-mma", "SageUp", KERNELS_PACKAGE, quantises=True, scratch=0.5)
 OWN_WGMMA = Backend("sageup-wgmma", "SageUp Hopper", KERNELS_PACKAGE, quantises=True, scratch=0.9)
 BACKENDS = {
@@ -63,6 +78,8 @@ BACKENDS = {
         Backend("sdpa-efficient", "PyTorch efficient", "torch", has_32_bit_offsets=True),
         KITCHEN,
         SAGE,
+        SAGE_FP16,
+        SAGE_3,
         OWN_MMA,
         OWN_WGMMA,
     )
@@ -113,7 +130,7 @@ REASONS = {
         N_("Your graphics card has not been tested yet. Run the test on the Speed page."),
     ),
     "stale-profile": Reason(
-        "PyTorch, the driver or the card has changed since the test; open SageUp, which offers the repair",
+        "PyTorch or the card has changed since the test; open SageUp, which offers the repair",
         N_("Something was updated since your card was tested. Run the test on the Speed page again."),
     ),
     "fastest": Reason("nothing was faster", N_("Nothing was faster for this work on your card.")),
@@ -225,6 +242,23 @@ class ProbeRequest(TypedDict):
     probe: str
     """A backend's name, "package", "triton" or "compile"."""
     models: list[ModelShape]
+    precision: str | None
+    """The type in which this ComfyUI computes, if that is not each model's own."""
+    takes_turns: bool
+    """Whether the probe waits for `turn_file` before each step that uses the card."""
+
+
+STEPS_ALONE = frozenset({"tune", "race"})
+"""The steps of a probe that need the card to themselves. "check" can share it, and "compile" does not use it."""
+
+
+def turn_file(step_number: int) -> str:
+    """Appears beside a probe's records when it may take that step. It holds the times to beat, by `point_name`."""
+    return f"turn-{step_number}.json"
+
+
+def point_name(shape: Sequence[int], dtype: str, masked: bool) -> str:
+    return f"{list(shape)} {dtype} {masked}"
 
 
 class Outcome(TypedDict):

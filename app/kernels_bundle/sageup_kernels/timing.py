@@ -9,10 +9,22 @@ _FLUSH_BYTES = 256 << 20
 _FEWEST_RUNS, _MOST_RUNS = 3, 200
 
 
-def median_ms(work: Callable[[], object], budget_ms: float = 100, *, cold_cache: bool = False) -> float:
+def once_ms(work: Callable[[], object]) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    work()
+    end.record()
+    torch.cuda.synchronize()
+    return float(start.elapsed_time(end))
+
+
+def median_ms(
+    work: Callable[[], object], budget_ms: float = 100, *, cold_cache: bool = False, first_ms: float | None = None
+) -> float:
     """Calls run back to back, so one that the host cannot issue fast enough shows its host time.
 
-    With `cold_cache`, the card's L2 cache is overwritten before each call, outside the timing.
+    With `cold_cache`, the card's L2 cache is overwritten before each call, outside the timing. `first_ms` is the time
+    of an earlier run, which spares the two runs that warm up and size the measurement.
     """
     flush = torch.empty(_FLUSH_BYTES if cold_cache else 0, dtype=torch.uint8, device="cuda")
 
@@ -27,6 +39,8 @@ def median_ms(work: Callable[[], object], budget_ms: float = 100, *, cold_cache:
         torch.cuda.synchronize()
         return [start.elapsed_time(end) for start, end in pairs]
 
-    work()  # compiles and allocates
-    runs = int(budget_ms / max(times(1)[0], 1e-3))
+    if first_ms is None:
+        work()  # compiles and allocates
+        first_ms = times(1)[0]
+    runs = int(budget_ms / max(first_ms, 1e-3))
     return statistics.median(times(min(max(runs, _FEWEST_RUNS), _MOST_RUNS)))

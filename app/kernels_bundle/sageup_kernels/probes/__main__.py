@@ -6,18 +6,21 @@ Each finding is appended as a line of JSON at once, so that all before a crash i
 import faulthandler
 import json
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
 
 from ..fingerprint import fingerprint
-from ..table import ProbeRequest
+from ..table import ProbeRequest, turn_file
 from .backend import probe_backend
 from .cpu import probe_cpu, probe_package
 
+_POLL_SECONDS = 0.02
 
-def _records(request: ProbeRequest) -> Iterator[Mapping[str, object]]:
+
+def _records(request: ProbeRequest, to_beat: Mapping[str, float]) -> Iterator[Mapping[str, object]]:
     yield {"type": "machine", "fingerprint": fingerprint()}
     if request["probe"] == "package":
         yield probe_package()
@@ -25,13 +28,14 @@ def _records(request: ProbeRequest) -> Iterator[Mapping[str, object]]:
         if request["probe"] == "triton":
             from .triton_kernel import probe_triton
 
+            yield {"type": "step", "name": "check"}
             yield probe_triton()
         elif request["probe"] == "compile":
             from .compiling import probe_compile
 
             yield from probe_compile()
         else:
-            yield from probe_backend(request["probe"], request["models"])
+            yield from probe_backend(request["probe"], request["models"], request.get("precision"), to_beat)
     elif request["probe"] == "pytorch":
         yield from probe_cpu()
     yield {"type": "done"}
@@ -40,9 +44,25 @@ def _records(request: ProbeRequest) -> Iterator[Mapping[str, object]]:
 def main(request_file: str, records_file: str) -> None:
     faulthandler.enable()
     request = json.loads(Path(request_file).read_text(encoding="utf-8"))
+    to_beat: dict[str, float] = {}
+    steps = 0
     with Path(records_file).open("a", encoding="utf-8") as out, torch.inference_mode():
-        for record in _records(request):
+        for record in _records(request, to_beat):
             print(json.dumps(record), file=out, flush=True)
+            if record["type"] == "step" and request.get("takes_turns"):
+                steps += 1
+                if record["name"] != "compile":
+                    to_beat.update(_wait_for(Path(records_file).with_name(turn_file(steps))))
+
+
+def _wait_for(turn: Path) -> dict[str, float]:
+    while True:
+        try:
+            return dict(json.loads(turn.read_bytes()))
+        except (OSError, ValueError):  # not there yet, or half written
+            if not turn.parent.is_dir():
+                raise
+            time.sleep(_POLL_SECONDS)
 
 
 if __name__ == "__main__":

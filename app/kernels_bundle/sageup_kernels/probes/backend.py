@@ -1,33 +1,32 @@
 """Checks one backend against the reference, then times it on every kind of call that it gets right."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import torch
 
 from .. import backends
 from ..card import card
-from ..table import ACCURACY_CHECKS, OWN_MMA, OWN_WGMMA, CheckRecord, ModelShape, Outcome, ProbeRecord, TimeRecord
-from ..timing import median_ms
+from ..table import ACCURACY_CHECKS, BACKENDS, OWN_MMA, OWN_WGMMA, CheckRecord, ModelShape, Outcome, ProbeRecord
 from ..tuning import precompile, tune
 from ..variants import TUNED_HEAD_DIMS, WGMMA_HEAD_DIMS, Type, Variant, tilings
 from . import sparse
-from .cases import PATTERNS, REPORTED, SHORT, Case, Inputs, Shape, reference, relative_error
+from .cases import PATTERNS, REPORTED, SHORT, Case, Shape, reference, relative_error
+from .race import GRID, Race, has_room
 
 Record = dict[str, Any]
 
 _EXACT_LIMIT = 0.01
 _QUANTISED_LIMIT = 0.06  # FP8 kernels reach 0.04 on normal data
 _HARD_PATTERN_LIMIT = 0.1
+_COARSE_LIMIT = 0.25
 _OWN_FAMILIES = {OWN_MMA.name: "mma", OWN_WGMMA.name: "wgmma"}
-_ELEMENTS = {"float16": Type.HALF, "bfloat16": Type.BFLOAT}
+_ELEMENTS = {"float16": Type.HALF, "bfloat16": Type.BFLOAT, "float32": Type.FLOAT}
 _KINDS = ((40, "float16"), (80, "float16"), (64, "float16"), (64, "bfloat16"), (128, "float16"), (128, "bfloat16"))
-_GRID = ((32, 256, 256), (32, 1024, 1024), (24, 4096, 77), (32, 16384, 512), (24, 4096, 4096), (12, 16384, 16384))
-"""Heads, queries and keys at which each kind is timed for the router."""
-_GRID_BUDGET_MS, _MODEL_BUDGET_MS = 10, 150
+_FAST_CARD_MULTIPROCESSORS = 40
 
 
 def outcome(measure_error: Callable[[], float], limit: float) -> Outcome:
@@ -41,27 +40,38 @@ def outcome(measure_error: Callable[[], float], limit: float) -> Outcome:
     return {"passed": error <= limit, "error": error if math.isfinite(error) else None, "raised": None}
 
 
-def probe_backend(name: str, models: list[ModelShape]) -> Iterator[ProbeRecord]:
-    """Yields each finding about one backend as it is made."""
+def probe_backend(
+    name: str, models: list[ModelShape], precision: str | None = None, to_beat: Mapping[str, float] | None = None
+) -> Iterator[ProbeRecord]:
+    """Yields each finding about one backend as it is made, and names each step before it takes it.
+
+    `precision` is the type in which this ComfyUI computes. `to_beat` need only be filled when the race begins.
+    """
+    kinds = _kinds(precision)
+    proved: list[list[Case]] = []
     try:
         attend = backends.load(name)
         if name in _OWN_FAMILIES:
-            yield {"type": "step", "name": "compile"}
-            _prepare_own(_OWN_FAMILIES[name])
+            yield from _prepare_own(_OWN_FAMILIES[name], kinds)
         yield {"type": "step", "name": "check"}
         sound = True
         for record in _checks(name, attend):
             if record["plain"] and not record["passed"]:
                 sound = False
             yield record
+        if sound:
+            yield from _check_kinds(name, attend, kinds, proved)
     except backends.Unavailable as reason:
         yield {"type": "unavailable", "reason": str(reason)}
     except torch.cuda.OutOfMemoryError:
         yield {"type": "out-of-memory"}
     else:
-        if sound:
+        if proved:
+            torch.cuda.empty_cache()  # others use the card while this probe waits for its turn
             yield {"type": "step", "name": "race"}
-            yield from _timings(name, attend, models)
+            race = Race(attend, max(allowed_error(name), _QUANTISED_LIMIT), {} if to_beat is None else to_beat)
+            for grid in proved:
+                yield from race.time_kind(grid, _models_like(grid[0], models, precision))
 
 
 def _has_bfloat16() -> bool:
@@ -72,25 +82,76 @@ def _for_this_card(case: Case) -> Case:
     return case if _has_bfloat16() else replace(case, dtype="float16")
 
 
-def _kinds() -> list[tuple[int, str]]:
+def _kinds(precision: str | None) -> list[tuple[int, str]]:
+    """The head dims and types to time. The node measures any other kind of call when it first meets one."""
+    if precision == "float32":
+        return list(dict.fromkeys((dim, precision) for dim, _dtype in _KINDS))
     return [(dim, dtype) for dim, dtype in _KINDS if dtype == "float16" or _has_bfloat16()]
 
 
-def _prepare_own(family: str) -> None:
+def _models_like(kind: Case, models: list[ModelShape], precision: str | None) -> list[Case]:
+    cases = (Case(model["model"], cast(Shape, tuple(model["shape"])), precision or model["dtype"]) for model in models)
+    fitted = (case if case.dtype == "float32" else _for_this_card(case) for case in cases)
+    return [
+        case
+        for case in fitted
+        if (case.shape[4], case.dtype, case.pattern) == (kind.shape[4], kind.dtype, kind.pattern)
+    ]
+
+
+def _prepare_own(family: str, kinds: list[tuple[int, str]]) -> Iterator[ProbeRecord]:
     """Compiles all that the router can ask for, so that no workflow waits for the compiler."""
     gpu = card(torch.cuda.current_device())
-    kinds = [(dim, dtype) for dim, dtype in _kinds() if family == "mma" or dim in WGMMA_HEAD_DIMS]
-    precompile(
-        [Variant(tiling, dim, Type.HALF) for dim in TUNED_HEAD_DIMS for tiling in tilings(family, gpu.arch, dim)]
-    )
-    for dim in TUNED_HEAD_DIMS:
-        tune(family, dim)
-    dense = [Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds]
-    precompile([*(sparse.variant(gpu, family, _ELEMENTS[dtype]) for dtype in _sparse_types()), *dense])
+    choices = {
+        dim: tilings(family, gpu.arch, dim) for dim, _dtype in kinds if family == "mma" or dim in WGMMA_HEAD_DIMS
+    }
+    to_tune = [dim for dim in TUNED_HEAD_DIMS if len(choices[dim]) > 1]
+
+    def variants(dims: set[int]) -> list[Variant]:
+        return [Variant(gpu.tiling(family, dim), dim, _ELEMENTS[dtype]) for dim, dtype in kinds if dim in dims]
+
+    yield {"type": "step", "name": "compile"}
+    contenders = [Variant(tiling, dim, Type.HALF) for dim in TUNED_HEAD_DIMS for tiling in choices[dim]]
+    sparse_ones = [sparse.variant(gpu, family, _ELEMENTS[dtype]) for dtype in _sparse_types()]
+    precompile(sparse_ones + contenders + variants(choices.keys() - set(to_tune)))
+    if to_tune:
+        yield {"type": "step", "name": "tune"}
+        for dim in to_tune:
+            tune(family, dim)
+        yield {"type": "step", "name": "compile"}
+        precompile(variants(set(to_tune)))
 
 
 def _sparse_types() -> list[str]:
-    return [dtype for dim, dtype in _kinds() if dim == sparse.HEAD_DIM]
+    return [dtype for dim, dtype in _kinds(None) if dim == sparse.HEAD_DIM]
+
+
+def _check_kinds(
+    name: str, attend: backends.Attend, kinds: list[tuple[int, str]], proved: list[list[Case]]
+) -> Iterator[ProbeRecord]:
+    """Adds the router's grid to `proved` for each kind of call that the backend gets right."""
+    for dim, dtype in kinds:
+        for pattern in ("normal", "key-mask"):
+            result = _check(name, attend, Case("kind", (2, 4, 333, 1111, dim), dtype, pattern))
+            yield {"type": "kind", "head_dim": dim, "dtype": dtype, "masked": pattern == "key-mask", **result}
+            if result["passed"]:
+                proved.append([Case("", (1, *size, dim), dtype, pattern) for size in GRID])
+                _warm_up(attend, proved[-1])
+
+
+def _warm_up(attend: backends.Attend, grid: list[Case]) -> None:
+    """Lets cuDNN and Triton compile for each size now, while the card is shared, and not during the race.
+
+    On a slow card the calls themselves would take longer than that saves.
+    """
+    if (
+        torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+        >= _FAST_CARD_MULTIPROCESSORS
+    ):
+        for case in filter(has_room, grid):
+            with contextlib.suppress(RuntimeError, ValueError, AssertionError):  # the race finds that out again
+                attend(*case.inputs(), None)
+        torch.cuda.synchronize()
 
 
 def _check(name: str, attend: backends.Attend, case: Case) -> Outcome:
@@ -105,6 +166,8 @@ def allowed_error(name: str, pattern: str = "normal") -> float:
     """The relative error up to which a backend passes a check on this pattern of data."""
     if name in backends.EXACT:
         return _EXACT_LIMIT
+    if name in BACKENDS and BACKENDS[name].is_coarse:
+        return _COARSE_LIMIT
     return _HARD_PATTERN_LIMIT if pattern in ACCURACY_CHECKS else _QUANTISED_LIMIT
 
 
@@ -120,39 +183,3 @@ def _checks(name: str, attend: backends.Attend) -> Iterator[CheckRecord]:
     for dtype in _sparse_types() if name in _OWN_FAMILIES else ():
         for check in sparse.checks(_OWN_FAMILIES[name], dtype):
             yield {"type": "check", "name": check.name, "plain": False, **outcome(check.measure_error, check.limit)}
-
-
-def _timings(name: str, attend: backends.Attend, models: list[ModelShape]) -> Iterator[ProbeRecord]:
-    for dim, dtype in _kinds():
-        for pattern in ("normal", "key-mask"):
-            result = _check(name, attend, Case("kind", (2, 4, 333, 1111, dim), dtype, pattern))
-            yield {"type": "kind", "head_dim": dim, "dtype": dtype, "masked": pattern == "key-mask", **result}
-            if not result["passed"]:
-                continue
-            for heads, q_len, kv_len in _GRID:
-                yield from _time(attend, Case("", (1, heads, q_len, kv_len, dim), dtype, pattern), _GRID_BUDGET_MS)
-            for model in models if pattern == "normal" else ():
-                case = _for_this_card(Case(model["model"], cast(Shape, tuple(model["shape"])), model["dtype"]))
-                if (case.shape[4], case.dtype) == (dim, dtype):
-                    yield from _time(attend, case, _MODEL_BUDGET_MS)
-
-
-def _time(attend: backends.Attend, case: Case, budget_ms: float) -> Iterator[TimeRecord]:
-    """Times one call. Yields nothing if the backend refuses it, gets it wrong at this size, or has no room."""
-    batch, heads, q_len, kv_len, dim = case.shape
-    # Windows spills into system memory instead of failing, which would be timed as if it were the backend's speed.
-    torch.cuda.empty_cache()
-    if 16 * batch * heads * max(q_len, kv_len) * dim > torch.cuda.mem_get_info()[0]:
-        return
-    inputs = case.inputs()
-    call = partial(attend, *inputs, None)
-    corner = Inputs(inputs.q[-1:, -1:, -64:], inputs.k[-1:, -1:], inputs.v[-1:, -1:], inputs.mask)
-    try:
-        if not relative_error(call()[-1:, -1:, -64:], reference(corner)) <= _QUANTISED_LIMIT:
-            return
-        ms = median_ms(call, budget_ms)
-    except (RuntimeError, ValueError, AssertionError):
-        torch.cuda.synchronize()  # raises again if the card itself has faulted
-        return
-    masked = inputs.mask is not None
-    yield {"type": "time", "model": case.name, "shape": case.shape, "dtype": case.dtype, "masked": masked, "ms": ms}

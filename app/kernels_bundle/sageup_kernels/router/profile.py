@@ -16,7 +16,7 @@ BASELINE = PYTORCH.name
 """ComfyUI's own attention."""
 
 _SHORT, _LONG = 128, 8192
-_MACHINE = ("torch", "gpu", "driver")
+_MACHINE = ("torch", "gpu")
 
 
 class Policy(NamedTuple):
@@ -52,6 +52,8 @@ class Profile:
     """Backends whose package has changed since."""
     later_times: Mapping[tuple[object, ...], Mapping[str, float]] = field(default_factory=dict)
     """By family, for the calls that the node met and measured afterwards."""
+    has_new_driver: bool = False
+    """Drivers are updated every few weeks and seldom change a result, so the measurements still count."""
 
     def nearest(self, kind: Kind) -> Kind | None:
         """The timed call that is most like this one. A win on many keys is no evidence for few."""
@@ -104,7 +106,9 @@ class Profile:
 
     def _objection(self, name: str, kind: Kind, policy: Policy, demands: Demands) -> str | None:
         backend, users = BACKENDS[name], BACKENDS.get(demands.users_backend, PYTORCH)
-        if policy.allowed is not None and name not in policy.allowed:
+        if (policy.allowed is not None and name not in policy.allowed) or (
+            backend.is_coarse and policy.quality != "fastest"
+        ):
             return "restricted"
         if policy.quality == "exact" and backend.quantises:
             return "exact"
@@ -133,6 +137,7 @@ def read_profile(content: bytes | None, fingerprint: Mapping[str, str | None]) -
             {name: frozenset(map(str, backend["failed_checks"])) for name, backend in backends.items()},
             _times(backends),
             frozenset(name for name in backends if changed & {BACKENDS[name].package, *BACKENDS[name].helpers}),
+            has_new_driver="driver" in changed,
         )
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise Unusable("no-profile") from error

@@ -52,7 +52,7 @@ class Route:
         self.marker = _NO_MARKER
         self.limit = 0.0
         self.suspect = False
-        """Whether the backend failed a check on unusual values."""
+        """Whether the backend failed a check on unusual values, or was proved under another driver."""
         self.checks_left = _FIRST_CHECKS
         self.every = _CHECK_EVERY
         self.unchecked = 0
@@ -125,6 +125,10 @@ class Evidence:
             try:
                 now = fingerprint(device.index) if on_card else fingerprint() | {"gpu": None, "driver": None}
                 profile = read_profile(self._content, now)
+                if profile.has_new_driver:
+                    log.info(
+                        "[SageUp] The driver is new, so results are checked closely. Run the test in SageUp again."
+                    )
                 later_times = self._new_kinds.times(profile.failed_checks.keys())
                 self._profiles[device] = replace(profile, later_times=later_times)
             except Unusable as error:
@@ -162,7 +166,8 @@ class Evidence:
             route = Route(setback, kind)
             route.backend, route.attend, route.marker = name, attend, self._markers[name, lane]
             route.limit = error_limit(name, policy.quality)
-            route.suspect = any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name])
+            failed_on_values = any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name])
+            route.suspect = failed_on_values or profile.has_new_driver
             if route.suspect:
                 route.checks_left, route.every = _FIRST_CHECKS_OF_SUSPECT, _CHECK_SUSPECT_EVERY
             return route

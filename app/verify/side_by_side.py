@@ -1,0 +1,92 @@
+"""Runs all the probes of one test, as many at a time as the PC has room for."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from app.core.events import Monitor, Progress
+from app.core.i18n import _
+from app.core.machine import Layout, Machine
+from app.kernels_bundle.sageup_kernels.table import point_name
+from app.verify.backends import BASELINE, Backend
+from app.verify.probe import Probed, run_probe
+from app.verify.startup import Startup, check_startup
+from app.verify.turns import Turns
+
+TRITON_PROBE = "triton"
+_BYTES_PER_PROBE = 3 * 2**30
+"""What a process with torch needs, of the PC's memory and of the card's."""
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Findings:
+    probes: Mapping[str, Probed]
+    """By name. Where torch finds no card, only PyTorch's own counts."""
+    startup: Startup | None = None
+
+
+def probe_all(
+    machine: Machine, layout: Layout, rivals: Sequence[Backend], monitor: Monitor, *, with_a_start: bool
+) -> Findings:
+    turns, stop = Turns(), Monitor(monitor.emit, threading.Event())
+
+    def baseline(monitor: Monitor) -> Probed:
+        times: dict[str, float] = {}
+        try:
+            probed = run_probe(layout, BASELINE.name, monitor, turns=turns)
+            times = {point_name(each["shape"], each["dtype"], each["masked"]): each["ms"] for each in probed.timings}
+            return probed
+        finally:
+            turns.times_to_beat = times
+
+    def start() -> Startup | None:
+        with turns.checking("start", stop):
+            return check_startup(layout, stop, on_gpu=True)
+
+    first = None
+    if not (machine.gpu and machine.gpu.vendor == "nvidia" and "+cpu" not in machine.packages.get("torch", "")):
+        first = baseline(monitor)  # it will hardly find a card, and then nothing else is worth starting
+        if not first.fingerprint.get("gpu"):
+            return Findings({BASELINE.name: first})
+
+    ours = {backend.name for backend in rivals if backend.is_ours}
+    # Those that compile take longest, so they go first.
+    names = [backend.name for backend in sorted(rivals, key=lambda one: (not one.is_ours, not one.quantises))]
+    names += [TRITON_PROBE] if machine.packages.keys() & {"triton", "triton-windows"} else []
+    with ThreadPoolExecutor(_room_for_probes(machine)) as pool:
+        try:
+            probes = {BASELINE.name: pool.submit(lambda: first or baseline(stop))}
+            for name in names:
+                probes[name] = pool.submit(run_probe, layout, name, stop, installed_copy=name in ours, turns=turns)
+            startup = pool.submit(start if with_a_start else lambda: None)
+            everything: list[Future[Any]] = [*probes.values(), startup]
+            _follow(everything, monitor)
+        finally:
+            stop.cancelled.set()
+            pool.shutdown(cancel_futures=True)
+    return Findings({name: future.result() for name, future in probes.items()}, startup.result())
+
+
+def _follow(futures: Sequence[Future[Any]], monitor: Monitor) -> None:
+    """Returns when all have ended, and raises as soon as one does."""
+    shown = None
+    while shown != len(futures):
+        done = wait(futures, _POLL_SECONDS).done
+        monitor.check_cancelled()
+        for future in done:
+            future.result()
+        if len(done) != shown:
+            shown = len(done)
+            monitor.emit(Progress(_("Checking and timing"), shown, len(futures)))
+
+
+def _room_for_probes(machine: Machine) -> int:
+    """At least two, so that our kernels compile while the others are tested."""
+    card = (machine.gpu.memory_bytes if machine.gpu else None) or 0
+    memory = min(psutil.virtual_memory().available, card)
+    return max(2, min(psutil.cpu_count() or 1, memory // _BYTES_PER_PROBE))

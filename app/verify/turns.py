@@ -1,0 +1,58 @@
+"""Shares one graphics card between probes that run side by side.
+
+Loading and compiling need no turn. Any number of probes may check results at once, but one that times something has
+the card to itself.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from app.core.events import Monitor
+from app.kernels_bundle.sageup_kernels.table import PYTORCH, STEPS_ALONE
+
+_POLL_SECONDS = 0.05
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._on_the_card: dict[str, str] = {}
+        self._waiting: dict[str, str] = {}
+        self.times_to_beat: dict[str, float] | None = None
+        """PyTorch's times. Until they are known no other backend races, since it is timed only where it can win."""
+
+    def ask(self, name: str, step: str) -> bool:
+        """Ends the probe's last turn, and says whether it may now take this step. It is to ask again until it may."""
+        with self._lock:
+            self._on_the_card.pop(name, None)
+            self._waiting[name] = step
+            if not self._may(name, step):
+                return False
+            self._on_the_card[name] = self._waiting.pop(name)
+            return True
+
+    def leave(self, name: str) -> None:
+        with self._lock:
+            self._on_the_card.pop(name, None)
+            self._waiting.pop(name, None)
+
+    @contextlib.contextmanager
+    def checking(self, name: str, monitor: Monitor) -> Iterator[None]:
+        """Holds a shared turn for the length of the block."""
+        try:
+            while not self.ask(name, "check"):
+                monitor.cancelled.wait(_POLL_SECONDS)
+                monitor.check_cancelled()
+            yield
+        finally:
+            self.leave(name)
+
+    def _may(self, name: str, step: str) -> bool:
+        if step not in STEPS_ALONE:
+            return STEPS_ALONE.isdisjoint(self._on_the_card.values())
+        if step == "race" and name != PYTORCH.name and self.times_to_beat is None:
+            return False
+        # A race comes last in its probe, so the steps that still have work behind them go first.
+        gives_way = step == "race" and any(other != "race" for other in self._waiting.values())
+        return not (self._on_the_card or gives_way)
