@@ -121,9 +121,11 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
   const Walk walk(call, work);
   const int row = work.first_row + threadIdx.x / 32 * 16;
   const int tiles = CAUSAL ? min(walk.length, divide_up(work.first_row + BAND_ROWS, KEYS)) : walk.length;
-  // Tiles from this one on always go key by key. In a regular slab, all before it are plain.
+  // Tiles from this one on always go key by key.
   const int plain_limit = SPARSE ? tiles : ROW_MASK != NONE ? 0 : (CAUSAL ? min(call.kv_len, work.first_row + 1) : call.kv_len) / KEYS;
-  const bool regular = !SPARSE && !call.surveys[work.slab].irregular;
+  // In a regular slab, a plain tile is followed by plain ones up to here. A sparse walk may end in a part-filled block.
+  __shared__ volatile int regular_end;  // there is no register for it
+  if (threadIdx.x == 0) regular_end = call.surveys[work.slab].irregular ? 0 : plain_limit - SPARSE;
 
   TileName current = walk.first();
   start_keys(shared.stages[0], walk, current);
@@ -172,10 +174,10 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, BLOCKS) attend(const __
     finish_copies();
   };
   while (index < tiles) {
-    // The votes show the compiler that a warp agrees, so that the loop's counters can live in uniform registers.
+    // The shuffle and the votes show the compiler that a warp agrees, so that the loop's counters can live in uniform registers.
     const int kind = stage(index).kind();
-    const int end = __all_sync(~0u, regular) ? plain_limit : min(plain_limit, index + __all_sync(~0u, kind == PLAIN));
-    if (index < end) do step(Kind<PLAIN>()); while (index < end);
+    const int end = max(__shfl_sync(~0u, regular_end, 0), index + 1);
+    if (index < plain_limit && __all_sync(~0u, kind == PLAIN)) do step(Kind<PLAIN>()); while (index < end);
     else if (!SPARSE && index < plain_limit && __all_sync(~0u, kind == PEAKED)) step(Kind<PEAKED>());
     else step(Kind<PER_KEY>());
   }

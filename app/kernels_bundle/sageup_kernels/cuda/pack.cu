@@ -152,14 +152,17 @@ template <class Rows> INLINE int pack_block(const Call& call, int slab, const Ro
   return found.kind;
 }
 
+INLINE void note_kind(const Call& call, int slab, int block, int kind) {
+  if (threadIdx.x == 0 && kind != PLAIN && (block + 1) * BLOCK_KEYS <= call.kv_len) call.surveys[slab].irregular = true;
+}
+
 #if !SPARSE
 // One thread block for each block of keys. Slabs vary fastest, since heads are neighbours in memory.
 extern "C" __global__ void __launch_bounds__(PACK_THREADS, PACK_BLOCKS) pack(const __grid_constant__ Call call) {
   const int slab = call.first_slab + blockIdx.x % call.slabs, index = blockIdx.x / call.slabs;
   if (const int later = blockIdx.x + blocks_ahead(); later < gridDim.x)
     prefetch_key({call, call.first_slab + later % call.slabs}, later / call.slabs * BLOCK_KEYS + threadIdx.x / 4);
-  Survey& survey = call.surveys[slab];
-  const int kind = pack_block(call, slab, SlabRows{call, slab}, index * BLOCK_KEYS, survey.peaked ? PEAKED : PLAIN, blocks_of(call, slab)[index]);
-  if (threadIdx.x == 0 && kind != PLAIN && (index + 1) * BLOCK_KEYS <= call.kv_len) survey.irregular = true;
+  const int least = call.surveys[slab].peaked ? PEAKED : PLAIN;
+  note_kind(call, slab, index, pack_block(call, slab, SlabRows{call, slab}, index * BLOCK_KEYS, least, blocks_of(call, slab)[index]));
 }
 #endif

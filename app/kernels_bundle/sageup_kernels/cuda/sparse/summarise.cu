@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS, PACK_BLOCKS) pack_sor
   }
   __syncthreads();
   const SortedRows rows{{call, slab}, keys};
-  pack_block(call, slab, rows, 0, PLAIN, blocks_of(call, slab)[blockIdx.x]);
+  note_kind(call, slab, blockIdx.x, pack_block(call, slab, rows, 0, PLAIN, blocks_of(call, slab)[blockIdx.x]));
   if (!is_featureless(call, blockIdx.y)) summarise(rows, summaries_of(call, slab)[blockIdx.x]);
 }
 
