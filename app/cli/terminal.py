@@ -37,7 +37,9 @@ class Terminal:
             return
         print(_("Go ahead?"), "[y/N] ", end="", file=sys.stderr, flush=True)
         stop = signal.default_int_handler
-        with _on_interrupt(stop), _on_interrupt(stop, signal.SIGTERM):
+        with contextlib.ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM, *_hang_ups()):
+                handlers.enter_context(_on_interrupt(stop, number))
             answer = sys.stdin.readline() if sys.stdin else ""
         if not answer:
             self.say("")
@@ -54,7 +56,9 @@ class Terminal:
                 raise KeyboardInterrupt
             self.monitor.cancelled.set()
 
-        with _on_interrupt(cancel), _on_interrupt(cancel, signal.SIGTERM):
+        with contextlib.ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM, *_hang_ups()):
+                handlers.enter_context(_on_interrupt(cancel, number))
             try:
                 yield
             finally:
@@ -91,6 +95,12 @@ class Terminal:
                 self._line_open = True
             else:
                 self.say(f"  {progress.label}  {amount}")
+
+
+def _hang_ups() -> list[int]:
+    """The signal that a closing terminal sends, unless nohup has silenced it. Windows ends our children with us."""
+    number = getattr(signal, "SIGHUP", None)
+    return [number] if number and signal.getsignal(number) is not signal.SIG_IGN else []
 
 
 @contextlib.contextmanager

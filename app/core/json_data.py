@@ -1,5 +1,6 @@
 """The app's values as JSON data, and back."""
 
+import base64
 import dataclasses
 import math
 from collections.abc import Mapping, Set
@@ -12,13 +13,15 @@ from typing import Any, get_args, get_origin, get_type_hints
 def to_json_data(value: object) -> Any:
     """Converts a value to what `json.dumps` takes.
 
-    Dataclasses become objects, sets sorted lists, and numbers that JSON cannot hold null.
+    Dataclasses become objects, sets sorted lists, bytes Base64, and numbers that JSON cannot hold null.
     """
     match value:
         case Enum():
             return value.value
         case None | str() | int():
             return value
+        case bytes():
+            return base64.b64encode(value).decode()
         case float():
             return value if math.isfinite(value) else None
         case date():
@@ -51,6 +54,10 @@ def from_json_data(kind: Any, data: Any) -> Any:
         return kind(
             **{key: from_json_data(hints[key], item) for key, item in _expect(dict, data).items() if key in hints}
         )
+    if kind is bytes:
+        return base64.b64decode(_expect(str, data))
+    if kind is Any:
+        return data
     if kind is datetime:
         return datetime.fromisoformat(data)
     if kind in (str, int, bool, float):

@@ -91,13 +91,15 @@ _NEWER_SETTINGS = N_("Your settings were saved by a newer SageUp."), N_("Update 
 PREFERENCES = Format(1, *_NEWER_SETTINGS)
 NETWORK_SETTINGS = Format(1, *_NEWER_SETTINGS, written_by_hand=True)
 TEST_RESULT = Format(1)
+WORKFLOW_RESULT = Format(1)
 INDEX = Format(1, N_("The list of known versions was made for a newer SageUp."))
 """The curated rules and wheels, and the cached listings of the publishers."""
 
-# In an install's .sageup folder. The node has its own readers for the last five, as it cannot import the app.
+# In an install's .sageup folder. The node has its own readers for all but the first, as it cannot import the app.
 HISTORY = Format(1, N_("A newer version of SageUp has changed this ComfyUI."), N_("Update SageUp and try again."))
 """Restore points and the journal."""
 NODE_SETTINGS = Format(1, *_NEWER_SETTINGS)
+NODE_TUNINGS = Format(1, *_NEWER_SETTINGS)
 NODE_LAST_RUN = Format(1)
 NODE_LAST_START = Format(1)
 NODE_GOOD_JOB = Format(1)

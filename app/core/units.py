@@ -19,6 +19,14 @@ def format_duration(seconds: float) -> str:
     return _("{number} h").format(number=f"{seconds / 3600:.1f}")
 
 
+def format_measured_time(seconds: float) -> str:
+    """A time that was measured, and so is given more closely than `format_duration` gives an estimate."""
+    if seconds < 59.5:
+        return _("{number} s").format(number=f"{seconds:.{0 if seconds >= 20 else 1 if seconds >= 1 else 2}f}")
+    minutes, rest = divmod(round(seconds), 60)
+    return " ".join([_("{number} min").format(number=minutes), *([_("{number} s").format(number=rest)] * bool(rest))])
+
+
 def format_milliseconds(milliseconds: float) -> str:
     decimals = 0 if milliseconds >= 100 else 1 if milliseconds >= 10 else 2 if milliseconds >= 0.1 else 3
     return _("{number} ms").format(number=f"{milliseconds:.{decimals}f}")

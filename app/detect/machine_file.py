@@ -10,12 +10,19 @@ from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Gpu, Machine
 from app.core.names import canonical_name
+from app.core.units import format_bytes
 from app.detect.cards import gpu_named
+
+_LARGEST_FILE = 4_000_000
 
 
 def read_machine_file(path: Path) -> Machine:
     try:
-        return parse_machine(json.loads(path.read_bytes()))
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise ValueError(_("It is larger than {size}.").format(size=format_bytes(_LARGEST_FILE)))
+        return parse_machine(json.loads(content))
     except OSError as error:
         problem = error.strerror or str(error)
     except (ValueError, RecursionError) as error:

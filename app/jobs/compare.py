@@ -1,9 +1,8 @@
 """Times the user's own workflow in their own ComfyUI, without and with the node."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 
 from app.comfy.comfyui import ComfyUI
@@ -11,8 +10,8 @@ from app.comfy.flags import combined, output_folder, parse_flags
 from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
-from app.core.machine import Layout
-from app.core.resources import config_dir
+from app.core.machine import Layout, Machine
+from app.jobs import results
 from app.jobs.inspect import load_machine
 from app.jobs.node import require_node
 from app.workflow.arms import run_arms
@@ -22,7 +21,6 @@ from app.workflow.files import Workflow, newest_workflow, read_workflow
 from app.workflow.graph import TestGraph, prepare
 from app.workflow.handover import convert
 from app.workflow.instances import Running, find_running, own_comfy
-from app.workflow.report import render_report
 
 RUN_SECONDS = 2 * 3600
 
@@ -37,6 +35,8 @@ class Wanted:
     """For each run."""
     against: str | None = None
     """A backend's name, to be timed in place of ComfyUI's own attention."""
+    quick: bool | None = False
+    """Whether a comparison makes only three runs. None leaves that to the length of the job."""
 
 
 class PaidNodes(SageUpError):
@@ -45,14 +45,55 @@ class PaidNodes(SageUpError):
         super().__init__(what.format(names=", ".join(names)), _("Choose another workflow, or agree to the cost."))
 
 
-def _refuse(question: PaidNodes) -> None:
+def refuse_to_pay(question: PaidNodes) -> None:
     raise question
 
 
+@dataclass(frozen=True)
+class Opened:
+    """A workflow that is ready to be run, and the ComfyUI that will run it."""
+
+    machine: Machine
+    layout: Layout
+    comfy: Comfy
+    name: str
+    graph: TestGraph
+    shared_card: bool
+    """Whether the user's own ComfyUI is busy meanwhile."""
+
+
 def compare(
-    folder: Path | Layout, wanted: Wanted, monitor: Monitor, consent: Callable[[PaidNodes], None] = _refuse
+    folder: Path | Layout, wanted: Wanted, monitor: Monitor, consent: Callable[[PaidNodes], None] = refuse_to_pay
 ) -> Comparison:
     """Runs the comparison. `consent` is called for a workflow that costs money, and returns only if the user agrees."""
+    with open_workflow(folder, wanted, monitor, consent) as opened:
+        found = run_arms(
+            opened.comfy,
+            opened.graph,
+            opened.name,
+            monitor,
+            runs=wanted.runs,
+            time_limit=wanted.time_limit,
+            against=wanted.against,
+            quick=wanted.quick,
+        )
+    found = replace(found, shared_card=opened.shared_card)
+    results.remember(opened.layout, found)
+    return found
+
+
+@contextlib.contextmanager
+def open_workflow(
+    folder: Path | Layout,
+    wanted: Wanted,
+    monitor: Monitor,
+    consent: Callable[[PaidNodes], None],
+    check: Callable[[TestGraph], object] = bool,
+) -> Iterator[Opened]:
+    """Finds the workflow and a ComfyUI for it. One that had to be started is ended with the block.
+
+    `check` may refuse the workflow before the user is asked to pay for it.
+    """
     machine = load_machine(folder)
     workflow = read_workflow(wanted.workflow) if wanted.workflow else None
     layout = ComfyUI.of(require_node(machine))
@@ -77,27 +118,16 @@ def compare(
 
         comfy = theirs if theirs and not (busy or wanted.comfy_flags) and theirs.has_node() else start_our_own()
         graph = _test_graph(comfy, workflow, monitor)
+        check(graph)
         if graph.paid:
             consent(PaidNodes(graph.paid))
         if comfy is theirs and graph.may_save:
             comfy = start_our_own()
-        found = run_arms(
-            comfy, graph, workflow.name, monitor, runs=wanted.runs, time_limit=wanted.time_limit, against=wanted.against
-        )
-    return replace(found, shared_card=busy)
+        yield Opened(machine, layout, comfy, workflow.name, graph, busy)
 
 
 def save_report(comparison: Comparison, path: Path | None = None) -> Path:
-    """Writes the HTML report. With no path, it goes beside the app's settings under a new name."""
-    try:
-        if path is None:
-            path = config_dir() / "reports" / f"SageUp-{datetime.now():%Y%m%d-%H%M%S-%f}.html"
-            path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(render_report(comparison).encode("utf-8", "replace"))
-    except OSError as error:
-        what = _("{path} could not be written: {reason}.").format(path=path, reason=error.strerror)
-        raise SageUpError(what, _("Choose a new name in a folder that you may write to.")) from error
-    return path
+    return results.save_report(comparison, path)
 
 
 def _last_generated(running: Running | None, outputs: Path) -> Workflow:
@@ -113,7 +143,7 @@ def _last_generated(running: Running | None, outputs: Path) -> Workflow:
 
 def _test_graph(comfy: Comfy, workflow: Workflow, monitor: Monitor) -> TestGraph:
     monitor.emit(Stage(_("Reading the workflow")))
-    graph = workflow.graph or convert(comfy, workflow.saved or {}, monitor)
+    graph = workflow.graph or convert(comfy, workflow.saved or {}, monitor, workflow.name)
     return prepare(graph, comfy.request("/object_info") or {})
 
 

@@ -1,4 +1,4 @@
-"""The node's switch and quality, and what it counted in the last run."""
+"""The node's switch and quality, the tunings that it applies, and what it counted in the last run."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +10,8 @@ from app.core.errors import SageUpError
 from app.core.i18n import N_, _
 from app.core.json_data import from_json_data
 from app.core.machine import Layout, Machine
+from app.kernels_bundle.sageup_kernels import kept
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning
 from app.kernels_bundle.sageup_kernels.table import SETTINGS_FORMAT, NodeSettings, settings_from
 from app.workflow.counts import Counts
 
@@ -49,3 +51,32 @@ def last_run(layout: Layout) -> LastRun | None:
         return LastRun(datetime.fromtimestamp(fields["time"]).astimezone(), from_json_data(Counts, fields))
 
     return store.NODE_LAST_RUN.read_or_none(layout.state_dir / _LAST_RUN, parse)
+
+
+def kept_tunings(layout: Layout) -> list[KeptTuning]:
+    """The newest first."""
+    return store.NODE_TUNINGS.read_or_none(layout.state_dir / kept.KEPT_FILE, kept.tunings_from) or []
+
+
+def keep_tuning(layout: Layout, tuning: KeptTuning) -> None:
+    _save_tunings(layout, kept.with_kept(kept_tunings(layout), tuning))
+
+
+def switch_tuning(layout: Layout, tuning_id: str, *, enabled: bool) -> None:
+    _save_tunings(layout, kept.switched(_tunings_with(layout, tuning_id), tuning_id, enabled=enabled))
+
+
+def remove_tuning(layout: Layout, tuning_id: str) -> None:
+    _save_tunings(layout, [tuning for tuning in _tunings_with(layout, tuning_id) if tuning.id != tuning_id])
+
+
+def _tunings_with(layout: Layout, tuning_id: str) -> list[KeptTuning]:
+    tunings = kept_tunings(layout)
+    if not any(tuning.id == tuning_id for tuning in tunings):
+        raise SageUpError(_("There is no kept tuning {id}.").format(id=tuning_id), _("List them with: sageup node DIR"))
+    return tunings
+
+
+def _save_tunings(layout: Layout, tunings: list[KeptTuning]) -> None:
+    store.NODE_TUNINGS.refuse_if_newer(layout.state_dir / kept.KEPT_FILE)
+    write_state_file(layout, kept.KEPT_FILE, store.NODE_TUNINGS.encode(kept.as_stored(tunings)))

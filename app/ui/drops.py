@@ -20,7 +20,7 @@ _SUFFIXES = {
     Drop.WHEEL: (".whl", ".zip"),
     Drop.BUNDLE: (".7z",),
     Drop.LOG: (".log", ".txt", ".md", ".out"),
-    Drop.WORKFLOW: (".png", ".webp", ".jpg", ".jpeg", ".gif", ".mp4", ".webm", ".mov", ".json"),
+    Drop.WORKFLOW: (".png", ".webp", ".jpg", ".jpeg", ".gif", ".mp4", ".webm", ".mkv", ".mov", ".json"),
 }
 
 

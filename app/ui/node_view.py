@@ -1,15 +1,18 @@
-"""The node's switch and quality, and what it counted in ComfyUI's last run."""
+"""The node's switch and quality, its kept tunings, and what it counted in ComfyUI's last run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from app.core.errors import SageUpError
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.jobs.node import QUALITIES, last_run, read_settings, save_settings
+from app.jobs.node import QUALITIES, kept_tunings, last_run, read_settings, remove_tuning, save_settings, switch_tuning
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning
 from app.kernels_bundle.sageup_kernels.table import NodeSettings
+from app.tuning.outcome import describe_kept
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice, tick_box
-from app.ui.kit.layouts import MaybeWidget
+from app.ui.kit.layouts import MaybeWidget, row
 from app.ui.kit.panels import TickedItem, item, listing, section
 from app.ui.locale import format_moment
 from app.ui.page import Page
@@ -23,11 +26,7 @@ def node_section(page: Page) -> MaybeWidget:
     layout, settings = overview.layout, read_settings(overview.layout)
 
     def save(changed: NodeSettings) -> None:
-        try:
-            save_settings(layout, changed)
-        except SageUpError as error:
-            dialogs.show_error(page, error)
-        page.redraw()
+        change(page, lambda: save_settings(layout, changed))
 
     title, names = _("Use SageUp in ComfyUI"), {key: _(name) for key, name in QUALITIES.items()}
     switch = tick_box(title, settings.enabled, lambda enabled: save(replace(settings, enabled=enabled)))
@@ -51,6 +50,37 @@ def node_section(page: Page) -> MaybeWidget:
             _last_run(page, layout),
         ),
     )
+
+
+def tunings_section(page: Page) -> MaybeWidget:
+    """The kept tunings, each with its switch. None where there are none."""
+    assert page.session.overview
+    layout = page.session.overview.layout
+
+    def line(tuning: KeptTuning) -> MaybeWidget:
+        def switch(enabled: bool) -> None:
+            change(page, lambda: switch_tuning(layout, tuning.id, enabled=enabled))
+
+        def remove() -> None:
+            change(page, lambda: remove_tuning(layout, tuning.id))
+
+        def ask() -> None:
+            dialogs.ask(page, _("Remove this tuning?"), tuning.title, yes=_("Remove"), then=remove)
+
+        ticked = TickedItem(tick_box(tuning.title, tuning.enabled, switch), tuning.title, describe_kept(tuning))
+        return row(ticked, Button(_("Remove"), ask), grow=0)
+
+    tunings = kept_tunings(layout)
+    return section(_("Kept tunings"), listing(*map(line, tunings))) if tunings else None
+
+
+def change(page: Page, action: Callable[[], object]) -> None:
+    """Makes a quick change, says so if it fails, and shows the page as it is then."""
+    try:
+        action()
+    except SageUpError as error:
+        dialogs.show_error(page, error)
+    page.redraw()
 
 
 def _last_run(page: Page, layout: Layout) -> MaybeWidget:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import httpx
@@ -75,8 +75,12 @@ class Comfy:
         *,
         time_limit: float,
         on_step: Callable[[int, int], None] = lambda done, total: None,
+        stepping: Collection[str] = (),
     ) -> tuple[str, MeasuredRun]:
-        """The job's id and what the node measured. However it ends, the job leaves the queue and the history."""
+        """The job's id and what the node measured. However it ends, the job leaves the queue and the history.
+
+        `on_step` hears of the progress of the `stepping` nodes, or of any node if none is named.
+        """
         client = uuid.uuid4().hex
         address = f"{self.address.replace('http', 'ws', 1)}/ws?clientId={client}"
         try:
@@ -86,7 +90,7 @@ class Comfy:
                 try:
                     if job is None or reply.get("node_errors"):
                         raise refusal(reply or {}, graph)
-                    _follow(events, job, graph, monitor, time.monotonic() + time_limit, on_step)
+                    _follow(events, job, graph, monitor, time.monotonic() + time_limit, on_step, stepping)
                     measured = self.request(f"/sageup/trials/{job}")
                 finally:
                     if job:
@@ -96,6 +100,12 @@ class Comfy:
         if not measured:
             raise SageUpError(_("SageUp's node could not time this ComfyUI."), _("Update SageUp and try again."))
         return job, measured
+
+    def setting(self) -> tuple[str, str, str]:
+        """The names of the card, and the versions of ComfyUI and PyTorch."""
+        stats = self.request("/system_stats")
+        system, device = stats["system"], stats["devices"][0]["name"].partition(" : ")[0].split(" ", 1)[-1]
+        return device, str(system.get("comfyui_version")), str(system.get("pytorch_version"))
 
     def _withdraw(self, job: str) -> None:
         def is_running() -> bool:
@@ -118,6 +128,7 @@ def _follow(
     monitor: Monitor,
     deadline: float,
     on_step: Callable[[int, int], None],
+    stepping: Collection[str],
 ) -> None:
     while time.monotonic() < deadline:
         monitor.check_cancelled()
@@ -129,7 +140,7 @@ def _follow(
         kind, data = event.get("type"), event.get("data")
         if not isinstance(data, dict) or data.get("prompt_id") != job:
             continue
-        if kind == "progress":
+        if kind == "progress" and (not stepping or str(data.get("node")).partition(".")[0] in stepping):
             on_step(int(data["value"]), int(data["max"]))
         elif kind == "execution_error":
             raise failure(data, graph)

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from app.core.i18n import _
 from app.core.json_data import from_json_data
@@ -31,6 +31,8 @@ class MeasuredRun(TypedDict):
     offloaded: float
     """The share of the model that was kept off the card."""
     counts: RunCounts
+    samplers: NotRequired[list[dict[str, Any]]]
+    """What tuning measured in each sampler."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Arm:
 @dataclass(frozen=True)
 class Picture:
     png: bytes
+    """Empty for a sound."""
     flaw: Literal["black", "noise"] | None
+    wav: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,15 @@ class PicturePair:
     before: Picture
     after: Picture
     similarity: float
+    psnr: float | None = None
+    """Over all frames, in dB. Like the next three, it is None if the two are identical or have nothing of the kind."""
+    worst_frame: float | None = None
+    flicker: float | None = None
+    audio: float | None = None
+    animation: bytes = b""
+    """For a video, an animated WebP of both side by side."""
+    size: tuple[int, ...] = ()
+    """The width and the height, and the number of frames if there are several."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,7 @@ class Comparison:
     @property
     def similarity(self) -> float | None:
         """The similarity of the least similar result, where 1 is identical."""
-        return min((pair.similarity for pair in self.pairs), default=None)
+        return min((pair.similarity for pair in self.pairs if pair.before.png), default=None)
 
     @property
     def speedup(self) -> float:
@@ -153,7 +166,7 @@ class Comparison:
                 _("The model does not fit into the card's memory. A smaller model or size may gain you more."),
             ),
             (self.shared_card, _("Your own ComfyUI was busy during the test, so the times are not reliable.")),
-            (not self.pairs, _("The workflow gave no picture, so only the times were compared.")),
+            (self.similarity is None, _("The workflow gave no picture, so only the times were compared.")),
         ]
         return [text for applies, text in cases if applies]
 
@@ -175,6 +188,10 @@ class Comparison:
 
     @property
     def method(self) -> str:
+        if self.after.runs == 1:
+            return _(
+                "One run each after a warm-up. Loading models, reading the prompt and saving files are not counted."
+            )
         return _(
             "The middle of {runs} runs each after a warm-up, with the fastest and slowest in brackets. "
             "Loading models, reading the prompt and saving files are not counted."
@@ -195,6 +212,8 @@ def _spills(run: MeasuredRun) -> bool:
 
 
 def _standard_error(runs: list[list[float]]) -> float:
+    if len(runs) == 1 and len(runs[0]) > 1:
+        return statistics.stdev(runs[0]) / math.sqrt(len(runs[0]))
     variances = [statistics.variance(same_step) for same_step in zip(*runs, strict=False) if len(same_step) > 1]
     return math.sqrt(statistics.fmean(variances) / (len(variances) * len(runs))) if variances else 0.0
 
@@ -204,4 +223,6 @@ def _spread(middle: float | None, bounds: tuple[float, float] | None) -> str:
         return ""
     decimals = 1 if middle >= 10 else 2 if middle >= 1 else 3 if middle >= 0.1 else 4
     value, low, high = (f"{number:.{decimals}f}" for number in (middle, *bounds))
+    if bounds[0] == bounds[1]:
+        return _("{number} s").format(number=value)
     return _("{value} s ({low} to {high})").format(value=value, low=low, high=high)

@@ -4,9 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from app.core.i18n import _, ngettext
-from app.kernels_bundle.sageup_kernels.table import BACKENDS, NO_PROFILE_REASONS, PYTORCH, REASONS, USERS_KERNELS
+from app.kernels_bundle.sageup_kernels.table import (
+    BACKENDS,
+    LEVERS,
+    NO_PROFILE_REASONS,
+    OBSTACLES,
+    PYTORCH,
+    REASONS,
+    SPARSE,
+    SPARSE_LABEL,
+    USERS_KERNELS,
+)
 
-_LABELS = {name: backend.label for name, backend in BACKENDS.items()} | USERS_KERNELS
+_LABELS = {name: backend.label for name, backend in BACKENDS.items()} | USERS_KERNELS | {SPARSE: SPARSE_LABEL}
 EXPLANATIONS = {name: reason.in_app for name, reason in REASONS.items()}
 
 
@@ -19,10 +29,32 @@ class Served:
 
 
 @dataclass(frozen=True)
+class LeverUse:
+    lever: str
+    obstacle: str = ""
+    """A key of the table's `OBSTACLES`; empty where the lever is used."""
+
+    @property
+    def label(self) -> str:
+        return _(LEVERS[self.lever].in_app) if self.lever in LEVERS else self.lever
+
+    @property
+    def outcome(self) -> str:
+        if not self.obstacle:
+            return _("Used.")
+        return _(OBSTACLES[self.obstacle].in_app) if self.obstacle in OBSTACLES else self.obstacle
+
+    def line(self) -> str:
+        return f"{self.label}: {self.outcome}"
+
+
+@dataclass(frozen=True)
 class Counts:
     served: tuple[Served, ...] = ()
     notes: tuple[str, ...] = ()
     """Why all or some of the calls never reached the router."""
+    levers: tuple[LeverUse, ...] = ()
+    """What became of the levers that are kept for the run's models."""
 
     @property
     def by_backend(self) -> dict[str, int]:
@@ -34,6 +66,8 @@ class Counts:
     @property
     def changed_nothing(self) -> bool:
         """Whether every call certainly ran as it would have without the node."""
+        if any(not use.obstacle for use in self.levers):
+            return False
         return all(row.reason in NO_PROFILE_REASONS and not _is_routed(row.backend) for row in self.served)
 
     def lines(self) -> list[str]:
@@ -45,7 +79,8 @@ class Counts:
             + (f" {_explain(row.reason)}" if row.reason else "")
             for row in self.served
         ]
-        return [*(lines or [_("No attention calls went through SageUp.")]), *map(_explain, self.notes)]
+        lines = lines or [_("No attention calls went through SageUp.")]
+        return [*lines, *map(_explain, self.notes), *(use.line() for use in self.levers)]
 
 
 def _is_routed(backend: str) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 
 from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.workflow.embedded import LARGEST_TEXT, embedded_texts
+from app.workflow.embedded import KEYS, LARGEST_TEXT, TooLarge, embedded_texts
 
 Graph = dict[str, dict[str, Any]]
 """ComfyUI's API format: node id to `class_type` and `inputs`."""
 
-RESULT_SUFFIXES = (".png", ".webp", ".mp4", ".mov")
+RESULT_SUFFIXES = (".png", ".webp", ".mp4", ".mov", ".mkv", ".webm")
 SUFFIXES = (*RESULT_SUFFIXES, ".json")
 _OUTPUTS_TRIED = 20
 _DEEPEST_WRAPPING = 3
@@ -34,7 +34,9 @@ def read_workflow(path: Path) -> Workflow:
         with path.open("rb") as file:
             texts = embedded_texts(file)
             file.seek(0)
-            document = _parse_file(file.read(LARGEST_TEXT), path.name) if texts is None else texts
+            document = _parse_file(file.read(LARGEST_TEXT + 1), path.name) if texts is None else texts
+    except TooLarge:
+        raise too_large(path.name, LARGEST_TEXT) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         what = _("{file} could not be read: {reason}.").format(file=path.name, reason=reason)
@@ -45,10 +47,16 @@ def read_workflow(path: Path) -> Workflow:
     if saved := next(filter(_is_saved_from_the_ui, candidates), None):
         return Workflow(path.name, None, saved)
     if texts is None:
-        advice = _("Choose a PNG, WebP or MP4 file that ComfyUI made, or a workflow that it saved.")
+        advice = _("Choose a picture, a video or a workflow file that ComfyUI saved.")
     else:
         advice = _("Chat apps and editors remove it. Use the original file from ComfyUI's output folder.")
     raise SageUpError(_("There is no workflow in {file}.").format(file=path.name), advice)
+
+
+def too_large(name: str, limit: int) -> SageUpError:
+    what = _("The workflow in {file} is larger than {size}, which is the most that SageUp reads.")
+    advice = _("Run it once in ComfyUI, then test the picture that it made.")
+    return SageUpError(what.format(file=name, size=f"{limit // 2**20} MiB"), advice)
 
 
 def newest_workflow(output_folder: Path) -> Workflow | None:
@@ -96,11 +104,15 @@ def _unwrapped(document: object, depth: int) -> Iterator[dict[str, Any]]:
     if isinstance(document, dict):
         yield document
         if depth:
-            for key in ("prompt", "workflow", "comment"):
+            for key in KEYS:
                 yield from _unwrapped(document.get(key), depth - 1)
 
 
 def _parse_file(content: bytes, name: str) -> object:
+    if len(content) > LARGEST_TEXT:
+        if b"{" in content[:8]:
+            raise TooLarge
+        return None
     try:
         return _loads(content)
     except json.JSONDecodeError as error:

@@ -12,6 +12,8 @@ from app.workflow.files import Graph
 CAPTURE = "SageUpCapture"
 _SHOWN = ("IMAGE", "VIDEO", "LATENT")
 _RESULTS = (*_SHOWN, "AUDIO", "MESH")
+_ANY_TYPE = ("*", "COMFY_MATCHTYPE_V3")
+_WRITES_NO_FILE = ("PreviewAny", "ShowText", "easy showAnything")
 _MOST_PICTURES = 4
 _FIXED_SEED = 1
 
@@ -31,6 +33,9 @@ class TestGraph:
     paid: tuple[str, ...]
     may_save: bool
     """Whether a node that cannot be left out may write to the output or temp folder."""
+    result_types: frozenset[str] = frozenset()
+    samplers: tuple[str, ...] = ()
+    """The nodes that give a model to ComfyUI's own sampling code."""
 
     @property
     def compiles(self) -> bool:
@@ -73,8 +78,11 @@ def prepare(graph: Graph, catalogue: Catalogue) -> TestGraph:
         captures[key] = results[link]
     paid = sorted({title_of(graph[key]) for key in needed if view.info(key).get("api_node")})
     rerun = (samplers & needed) or {key for key in needed if not view.info(key).get("api_node")}
-    may_save = any(view.info(key).get("output_node") for key in needed)
-    return TestGraph(nodes, captures, frozenset({*rerun, *captures}), tuple(paid), may_save)
+    outputs = (graph[key]["class_type"] for key in needed if view.info(key).get("output_node"))
+    may_save = any(not name.startswith(_WRITES_NO_FILE) for name in outputs)
+    types = frozenset(map(view.type_of, links[:_MOST_PICTURES]))
+    own_samplers = tuple(key for key in nodes if key in samplers and view.takes_comfyuis_model(key))
+    return TestGraph(nodes, captures, frozenset({*rerun, *captures}), tuple(paid), may_save, types, own_samplers)
 
 
 def require_nodes(missing: Iterable[str]) -> None:
@@ -98,8 +106,19 @@ class _View:
         return self.catalogue[self.graph[key]["class_type"]]
 
     def type_of(self, link: _Link) -> str:
-        outputs = self.info(link[0]).get("output") or ()
-        return str(outputs[link[1]]) if 0 <= link[1] < len(outputs) else ""
+        """A switch gives whatever it is given. Its type is then that of its first input that could be a result."""
+        waiting = [link]
+        seen: set[str] = set()
+        while waiting:
+            key, slot = waiting.pop(0)
+            outputs = self.info(key).get("output") or ()
+            kind = str(outputs[slot]) if 0 <= slot < len(outputs) else ""
+            if kind in (*_RESULTS, "MODEL", "GUIDER") or (kind not in _ANY_TYPE and not seen):
+                return kind
+            if kind in _ANY_TYPE and key not in seen:
+                seen.add(key)
+                waiting += self.links(key)
+        return "*"
 
     def links(self, key: str) -> list[_Link]:
         return list(filter(None, map(self._as_link, self.graph[key]["inputs"].values())))
@@ -112,6 +131,10 @@ class _View:
         return (
             (has_model or by_name) and any(kind in outputs for kind in _RESULTS) and not self.info(key).get("api_node")
         )
+
+    def takes_comfyuis_model(self, key: str) -> bool:
+        kinds = map(self.type_of, self.links(key))
+        return any(kind in ("MODEL", "GUIDER") or "PIPE" in kind for kind in kinds)
 
     def results_of(self, key: str) -> Iterator[_Link]:
         """What an output node would have saved or shown."""

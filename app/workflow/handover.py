@@ -1,6 +1,7 @@
 """Has ComfyUI's own web page convert a workflow that was saved from it."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -17,17 +18,21 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice
 from app.core.i18n import _
 from app.workflow.client import Comfy
-from app.workflow.files import Graph, as_graph
+from app.workflow.files import Graph, as_graph, too_large
 from app.workflow.graph import require_nodes
 
+LARGEST_WORKFLOW = 16 * 2**20
+"""What the node accepts."""
 _HIDDEN_SECONDS = _VISIBLE_SECONDS = 120
 _POLL_SECONDS = 0.25
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
 _ON_WINDOWS = ("Microsoft/Edge/Application/msedge.exe", "Google/Chrome/Application/chrome.exe")
 
 
-def convert(comfy: Comfy, saved: Mapping[str, Any], monitor: Monitor) -> Graph:
+def convert(comfy: Comfy, saved: Mapping[str, Any], monitor: Monitor, name: str = "?") -> Graph:
     """A hidden browser with a profile of its own leaves the user's open tabs alone. Theirs is the second choice."""
+    if len(json.dumps(saved)) > LARGEST_WORKFLOW:
+        raise too_large(name, LARGEST_WORKFLOW)
     token = comfy.request("/sageup/handovers", saved)["token"]
     page, answer = f"{comfy.address}/?sageup={token}", None
 

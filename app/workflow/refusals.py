@@ -8,13 +8,13 @@ from app.core.i18n import _
 from app.workflow.files import Graph
 from app.workflow.graph import title_of
 
-_MODEL_SUFFIXES = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf", ".onnx")
+MODEL_SUFFIXES = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf", ".onnx")
 
 
 def refusal(reply: Mapping[str, Any], graph: Graph) -> SageUpError:
     errors = [(key, error) for key, node in (reply.get("node_errors") or {}).items() for error in node["errors"]]
     values = (str((error.get("extra_info") or {}).get("received_value")) for _key, error in errors)
-    if models := sorted({value for value in values if value.lower().endswith(_MODEL_SUFFIXES)}):
+    if models := sorted({value for value in values if value.lower().endswith(MODEL_SUFFIXES)}):
         return SageUpError(
             _("The workflow needs a model that this ComfyUI does not have: {names}.").format(names=", ".join(models)),
             _("Put it into ComfyUI's models folder, or choose another workflow."),

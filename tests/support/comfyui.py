@@ -39,6 +39,8 @@ class Install:
         here, packs = Path(__file__).parent, self.root / "custom_nodes"
         shutil.copytree(here / "comfy_packs", packs, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(here / "comfy_model_nodes.py", packs)
+        shutil.copy(here / "comfy_ddpm_nodes.py", packs)
+        shutil.copy(here / "ddpm.py", self.layout.site_packages)
         shutil.copy(here / "comfy_sageattention.py", self.layout.site_packages / "sageattention.py")
         shutil.copy(here / "comfy_test_nodes.py", self.layout.site_packages)  # where the imitations can import it
         (packs / "test_nodes.py").write_text("from comfy_test_nodes import NODE_CLASS_MAPPINGS")
@@ -99,6 +101,16 @@ class Install:
         graph["4"] = {"class_type": "EmptyAudioAndVideo", "inputs": {"shapes": json.dumps(LATENTS[family])}}
         graph["video"] = {"class_type": "VideoPart", "inputs": {"samples": ["5", 0]}}
         graph["6"]["inputs"]["samples"] = ["video", 0]
+        return graph
+
+    def ddpm_graph(self, weights, *, batch=1, between=None, **sampling):
+        """A workflow for the trained model, by default with 30 Euler steps."""
+        graph = self.graph(**between or {})
+        del graph["2"], graph["3"]
+        graph["1"] = {"class_type": "LoadDdpm", "inputs": {"path": str(weights)}}
+        graph["4"] = {"class_type": "EmptyPixels", "inputs": {"batch": batch}}
+        graph["5"]["inputs"] |= {"positive": ["1", 1], "negative": ["1", 1], "steps": 30} | sampling
+        graph["6"]["class_type"] = "PixelsToImage"
         return graph
 
     def own_sampler_graph(self, node, **inputs):

@@ -1,10 +1,20 @@
 """Comparisons with made-up figures, and files that hold a workflow."""
 
+import base64
 import struct
 import zlib
 
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning, TunedSampler
+from app.tuning.outcome import Timing, Tuning
 from app.workflow.comparison import Arm, Comparison, Picture, PicturePair
+from app.workflow.counts import LeverUse
 
+# Two frames of 32 x 9 pixels: the left half turns from red to blue, and the right one stays green.
+ANIMATION = base64.b64decode(
+    "UklGRpQAAABXRUJQVlA4WAoAAAACAAAAHwAACAAAQU5JTQYAAAAAAAAAAABBTk1GNgAAAAAAAAAAAB8AAAgAADwAAAJWUDhMHQAA"
+    "AC8fAAIAD3BG56O4XUt8/gMPYsFk/tLdGUT0P4oNAEFOTUYqAAAAAAAAAAAADwAACAAAPAAAAFZQOEwRAAAALw8AAgAHUK3y1LL/"
+    "gYjofwAA"
+)
 ROUTED = [
     {"backend": "sageup-mma", "reason": "", "calls": 80},
     {"backend": "pytorch", "reason": "fastest", "calls": 80},
@@ -30,3 +40,21 @@ def comparison(before=None, after=None, name="Wan.png", title="Save Image", flaw
     pair = PicturePair(title, Picture(png(colour=(150, 90, 60)), flaws[0]), Picture(png(), flaws[1]), 0.97)
     before, after = before or arm([3, 3], [3.1, 3.1]), after or arm([2, 2], [2.05, 2.05])
     return Comparison(name, "NVIDIA GeForce RTX 4090", "0.30.0", "2.9.1", before, after, (pair,))
+
+
+def kept_tuning(name="a1", min_psnr=30.0, model="wan"):
+    sampler = TunedSampler(model, "Wan 480p", "sample_euler", (1.0, 0.5, 0.0), (1, 16), {"forecast": {}, "sparse": {}})
+    return KeptTuning(name, "Wan 480p", min_psnr, 250 / 85, "NVIDIA GeForce RTX 4090", (sampler,))
+
+
+def tuning(min_psnr=30.0):
+    pictures = Picture(png(), None, b"RIFF"), Picture(png(), None, b"RIFF")
+    pair = PicturePair("Wan 480p", *pictures, 0.97, 33.1, 31.0, 35.2, 34.0, ANIMATION, (832, 480, 81))
+    return Tuning(
+        *("Wan.png", "NVIDIA GeForce RTX 4090", "0.30.0", "2.9.1", ("Wan 480p",), "832 × 480 × 81", min_psnr),
+        *(Timing(250, 30, 30), Timing(85, 14, 30), kept_tuning(f"id{min_psnr}", min_psnr)),
+        left_out=(LeverUse("int8", "slower"),),
+        pairs=(pair,),
+        cost=2.1,
+        advice=("cuda-13",),
+    )

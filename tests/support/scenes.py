@@ -3,13 +3,15 @@
 import threading
 from dataclasses import replace
 
+from app.comfy.layout import locate
 from app.core.events import Progress, Stage
 from app.core.machine import Gpu
 from app.core.plan import Origin, Part
 from app.core.report import BackendResult, Check, Race, Report, Verdict
+from app.jobs import results
 from app.jobs.compare import PaidNodes
 from app.jobs.install import propose
-from tests.support.comparisons import comparison, png
+from tests.support.comparisons import comparison, png, tuning
 from tests.support.shapes import add_packages, portable_shape, touch
 from tests.support.wheels import make_wheel
 
@@ -39,6 +41,7 @@ class Pc:
         monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: (list(self.gpus), self.driver))
         monkeypatch.setattr("app.jobs.verify.verify", self._verify)
         monkeypatch.setattr("app.ui.pages.workflow.compare", self._compare)
+        monkeypatch.setattr("app.ui.pages.workflow.tune", self._tune)
         self.paid_nodes = []
 
     def comfyui(self, name="ComfyUI_windows_portable", torch="2.9.1+cu130", **packages):
@@ -60,6 +63,11 @@ class Pc:
         if self.paid_nodes:
             consent(PaidNodes(self.paid_nodes))
         return comparison(name=wanted.workflow.name if wanted.workflow else "Wan 480p", title="Wan 480p")
+
+    def _tune(self, folder, wanted, min_psnr, monitor, consent):
+        found = tuning(min_psnr)
+        results.remember(locate(folder), found)
+        return found
 
     def _verify(self, machine, monitor):
         monitor.emit(Stage("RTX"))
@@ -143,7 +151,14 @@ def _install_and_undo(user, pc, root):
     user.click("My workflow")
     yield "workflow"
     user.drop(pc.workflow_file())
+    user.click("Test it")
     yield "workflow-result"
+    user.click("Done")
+    user.click("Make it faster")
+    yield "workflow-tuned"
+    user.click("Keep")
+    user.click("Done")
+    yield "workflow-kept"
     user.drop(make_wheel(pc.home / "wheels", "my-package"))
     yield "add"
     user.click("Install")

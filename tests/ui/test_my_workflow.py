@@ -7,8 +7,9 @@ import pytest
 from PySide6.QtCore import Qt
 
 from app.jobs.compare import compare
-from app.jobs.node import NodeSettings, read_settings
+from app.jobs.node import NodeSettings, kept_tunings, read_settings
 from app.ui.slider_view import PictureSlider
+from app.ui.video_view import VideoPair
 from tests.support.comparisons import ROUTED
 
 
@@ -24,6 +25,8 @@ def user(open_app, pc):
 def test_a_dropped_picture_is_compared_and_the_report_saved(user, pc, tmp_path, monkeypatch):
     user.click("Home")
     user.drop(pc.workflow_file())
+    assert "Wan 480p.png" in user.texts()
+    user.click("Test it")
     assert "1.51 times as fast with SageUp" in user.texts()
     assert "SageUp served 80 calls." in user.texts()
 
@@ -41,11 +44,11 @@ def test_a_dropped_picture_is_compared_and_the_report_saved(user, pc, tmp_path, 
 
 def test_paid_nodes_run_only_after_a_yes(user, pc):
     pc.paid_nodes = ["Kling"]
-    user.click("Test my last workflow")
+    user.click("Test it")
     assert "cost money: Kling" in user.reads()
     user.click("Cancel")
     assert "times as fast" not in user.reads()
-    user.click("Test my last workflow")
+    user.click("Test it")
     user.click("Run it anyway")
     assert "times as fast" in user.reads()
 
@@ -53,6 +56,7 @@ def test_paid_nodes_run_only_after_a_yes(user, pc):
 def test_a_picture_with_no_workflow_is_named(user, pc, monkeypatch):
     monkeypatch.setattr("app.ui.pages.workflow.compare", compare)
     user.drop(pc.workflow_file())
+    user.click("Test it")
     assert "There is no workflow in Wan 480p.png." in user.reads()
 
 
@@ -70,3 +74,43 @@ def test_the_switch_the_quality_and_the_last_run(user):
     user.click("Refresh")
     assert "PyTorch served 80 calls. Nothing was faster" in user.reads()
     assert "A node in the workflow chooses the attention itself" in user.reads()
+
+
+def test_a_tuning_plays_both_videos_and_changes_nothing_until_it_is_kept(user, open_app):
+    layout = user.session.overview.layout
+    user.choose("Likeness", "35.0")
+    user.click("Make it faster")
+    assert "4 min 10 s → 1 min 25 s" in user.texts()
+    assert "Wan 480p · 832 × 480 × 81 · NVIDIA GeForce RTX 4090" in user.reads()
+    (videos,), frames = user.sees(VideoPair), []
+    videos.movie.frameChanged.connect(frames.append)
+    user.wait(lambda: len(frames) > 4, seconds=60)  # so it also begins again
+    assert set(frames) == {0, 1}
+    user.click("Discard")
+    assert kept_tunings(layout) == []
+
+    user.click("Make it faster")
+    user.window.close()
+    user = open_app()
+    user.click("My workflow")
+    user.click("Keep")
+    assert [(tuning.min_psnr, tuning.enabled) for tuning in kept_tunings(layout)] == [(35, True)]
+    assert "Almost identical · Forecast steps, Sparse attention · Sampling is 2.94 times as fast." in user.texts()
+    user.find("Wan 480p").click()
+    user.wait()
+    assert not kept_tunings(layout)[0].enabled
+    user.click("Remove")
+    user.click("Remove")
+    assert kept_tunings(layout) == []
+
+
+def test_the_report_opens_and_advice_leads_to_its_plan(user, monkeypatch):
+    opened = []
+    monkeypatch.setattr("app.ui.kit.dialogs.reveal", opened.append)
+    user.click("Make it faster")
+    user.click("Open the report")
+    report = opened[0].read_text("utf-8")
+    assert "data:image/webp;base64," in report and report.count("<audio controls") == 2
+    assert "Wan 480p · 832 × 480 × 81 · NVIDIA GeForce RTX 4090" in report
+    user.click("Show the change")
+    assert user.session.wishes.torch == "recommended"

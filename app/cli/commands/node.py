@@ -7,7 +7,17 @@ import click
 from app.cli.output import Result, Terminal, folder_argument, job_command
 from app.core.i18n import _
 from app.jobs.inspect import load_machine
-from app.jobs.node import QUALITIES, last_run, read_settings, require_node, save_settings
+from app.jobs.node import (
+    QUALITIES,
+    kept_tunings,
+    last_run,
+    read_settings,
+    remove_tuning,
+    require_node,
+    save_settings,
+    switch_tuning,
+)
+from app.tuning.outcome import describe_kept
 
 
 @job_command
@@ -19,15 +29,26 @@ from app.jobs.node import QUALITIES, last_run, read_settings, require_node, save
     default=None,
     help="Whether attention that a node or a model file chose is left alone.",
 )
+@click.option("--tuning-on", metavar="ID", help="Switch a kept tuning on.")
+@click.option("--tuning-off", metavar="ID", help="Switch a kept tuning off.")
+@click.option("--remove-tuning", "unwanted_tuning", metavar="ID", help="Delete a kept tuning.")
 def command(
     terminal: Terminal,
     folder: Path,
     enabled: bool | None,
     quality: str | None,
     keep_workflow_choice: bool | None = None,
+    tuning_on: str | None = None,
+    tuning_off: str | None = None,
+    unwanted_tuning: str | None = None,
 ) -> Result:
     """Show or change the node's settings, and show what served the last run."""
     layout = require_node(load_machine(folder))
+    for tuning_id, is_on in ((tuning_off, False), (tuning_on, True)):
+        if tuning_id:
+            switch_tuning(layout, tuning_id, enabled=is_on)
+    if unwanted_tuning:
+        remove_tuning(layout, unwanted_tuning)
     before = read_settings(layout)
     asked: dict[str, Any] = {"enabled": enabled, "quality": quality, "keep_workflow_choice": keep_workflow_choice}
     settings = replace(before, **{name: value for name, value in asked.items() if value is not None})
@@ -37,10 +58,16 @@ def command(
     lines = [state.format(quality=_(QUALITIES[settings.quality]))]
     if settings.keep_workflow_choice:
         lines.append(_("Where a node or a model file chooses the attention, SageUp does not replace it."))
+    tunings = kept_tunings(layout)
+    for tuning in tunings:
+        line = _("Tuning {id} is on: {title}.") if tuning.enabled else _("Tuning {id} is off: {title}.")
+        lines.append(f"{line.format(id=tuning.id, title=tuning.title)} {describe_kept(tuning)}")
     if run := last_run(layout):
         lines.append(_("Last run in ComfyUI: {time}").format(time=f"{run.finished:%Y-%m-%d %H:%M}"))
         lines += (f"  {line}" for line in run.counts.lines())
     else:
         lines.append(_("Nothing has run in ComfyUI since the node was installed."))
     last = run and {"finished": run.finished, "calls": run.counts.by_backend, **vars(run.counts)}
-    return Result({**vars(settings), "last_run": last}, "\n".join(lines))
+    shown = ("id", "title", "min_psnr", "speedup", "device", "levers", "enabled")
+    listed = [{name: getattr(tuning, name) for name in shown} for tuning in tunings]
+    return Result({**vars(settings), "tunings": listed, "last_run": last}, "\n".join(lines))

@@ -3,11 +3,12 @@
 from typing import Any
 
 from . import trials
-from .pictures import sample_frames
+from .pictures import captured
 
 CHOICE = "sageup_attention"
 """Where the graph node leaves its choice, in a model's transformer options."""
 _AUTOMATIC = "auto"
+_MOST_TOLERANCE = 0.5
 
 
 class SageUpAttention:
@@ -24,12 +25,18 @@ class SageUpAttention:
             BACKENDS = QUALITIES = ()
         backend = {"tooltip": "Used wherever it proved right on your card. auto takes the fastest."}
         quality = {"tooltip": "auto follows the setting in SageUp."}
+        sparse = {
+            **{"default": 0.0, "min": 0.0, "max": _MOST_TOLERANCE, "step": 0.01},
+            "tooltip": "Skips attention work in videos, within this error for each head. It changes the picture. "
+            "0 is off, 0.05 is mild and 0.12 is bold.",
+        }
         return {
             "required": {
                 "model": ("MODEL",),
                 "backend": ([_AUTOMATIC, *BACKENDS], backend),
                 "quality": ([_AUTOMATIC, *QUALITIES], quality),
-            }
+            },
+            "optional": {"sparse_tolerance": ("FLOAT", sparse)},
         }
 
     @classmethod
@@ -40,12 +47,14 @@ class SageUpAttention:
             return True
         return f"SageUp has no backend {backend!r} or no quality {quality!r}."
 
-    def choose(self, model: Any, backend: str, quality: str) -> tuple[Any]:
+    def choose(self, model: Any, backend: str, quality: str, sparse_tolerance: float = 0.0) -> tuple[Any]:
         choice: dict[str, object] = {}
         if backend != _AUTOMATIC:
             choice["allowed"] = frozenset({backend})
         if quality != _AUTOMATIC:
             choice["quality"] = quality
+        if sparse_tolerance > 0:
+            choice["tolerance"] = min(sparse_tolerance, _MOST_TOLERANCE)
         chosen = model.clone()
         chosen.model_options.setdefault("transformer_options", {})[CHOICE] = choice
         return (chosen,)
@@ -67,6 +76,6 @@ class SageUpCapture:
         return True
 
     def capture(self, value: Any, name: str) -> tuple[()]:
-        if trials.current and name and (frames := sample_frames(value)) is not None:
-            trials.current.pictures[name] = frames
+        if trials.current and name and (result := captured(value)) is not None:
+            trials.current.pictures[name] = result
         return ()

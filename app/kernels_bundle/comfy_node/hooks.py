@@ -47,6 +47,9 @@ def _around_workflows(runs: Runs) -> None:
         with _harmless("prepare faster attention"):
             asked = (args[0] if args else kwargs.get("extra_data", {})).get("sageup")
             runs.begin(asked or {}, prompt)
+        with _harmless("forget a result of other tunings"):
+            if not asked and runs.was_cached_with_other_tunings(prompt):
+                self.reset()
         if asked:
             with _harmless("start the clock"):
                 trials.begin(prompt_id)
@@ -83,7 +86,7 @@ def _around_samplers(runs: Runs) -> None:
 
     @functools.wraps(stock)
     def sample(*args: Any, **kwargs: Any) -> Any:
-        return runs.sampling(lambda: stock(*args, **kwargs))
+        return runs.sampling(lambda: runs.with_levers(stock, args, kwargs))
 
     comfy.samplers.CFGGuider.sample = sample
 

@@ -1,34 +1,93 @@
-"""Keeps a few frames of a result, and says how alike two results are."""
+"""Keeps a workflow's result in memory, and looks at a few of its frames."""
 
 import base64
 import io
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 _MOST_FRAMES, _LONGEST_SIDE = 5, 1280
+_MOST_BYTES = 2**29
 _WINDOW = 7
 _BLACK = 3 / 255
 _NOISE = 0.25  # neighbouring pixels of a real picture correlate above 0.8
 
 
+@dataclass(frozen=True)
+class Captured:
+    """A result of a workflow, in main memory."""
+
+    frames: torch.Tensor | None
+    """All of them, as (frames, 3, height, width) bytes."""
+    fps: float | None = None
+    sound: torch.Tensor | None = None
+    """(channels, samples)"""
+    sample_rate: int = 0
+    size: tuple[int, ...] = ()
+    """The width and the height before any shrinking, and the number of frames if there are several."""
+
+
+def captured(value: Any) -> Captured | None:
+    """Takes in a picture, a video, a latent or a sound. None for anything else."""
+    fps = None
+    audio = value if isinstance(value, Mapping) and "waveform" in value else None
+    if hasattr(value, "get_components"):
+        video = value.get_components()
+        value, audio, fps = video.images, video.audio, float(video.frame_rate)
+    frames = _all_frames(value)
+    size: tuple[int, ...] = ()
+    if frames is not None and isinstance(value, torch.Tensor):
+        count, height, width, _colours = value.shape
+        size = (width, height, count) if count > 1 else (width, height)
+    if audio is None or not audio["waveform"].numel():
+        return None if frames is None else Captured(frames, fps, size=size)
+    sound = audio["waveform"].detach().float().cpu().nan_to_num(0, 0, 0).flatten(0, -2)
+    return Captured(frames, fps, sound, int(audio["sample_rate"]), size)
+
+
 def sample_frames(value: Any) -> torch.Tensor | None:
     """Picks a few frames, as (frames, 3, height, width) bytes in main memory. None if the value cannot be shown."""
-    if hasattr(value, "get_components"):
-        value = value.get_components().images
-    if isinstance(value, dict) and isinstance(latent := value.get("samples"), torch.Tensor) and latent.dim() in (4, 5):
-        latent = latent.movedim(2, 1).flatten(0, 1) if latent.dim() == 5 else latent
-        value = latent[:, :3].float().sigmoid().movedim(1, -1)
-    if not isinstance(value, torch.Tensor) or value.dim() != 4 or not value.numel():
-        return None
-    picked = torch.linspace(0, len(value) - 1, min(len(value), _MOST_FRAMES)).round().long().tolist()
-    frames = value[picked].detach().float().cpu().nan_to_num(0, 0, 0).movedim(-1, 1)
-    frames = frames[:, :3] if frames.shape[1] >= 3 else frames[:, :1].expand(-1, 3, -1, -1)
+    if isinstance(value, dict) and isinstance(value.get("samples"), torch.Tensor):
+        value = {"samples": value["samples"][:, :3]}
+    result = captured(value)
+    return None if result is None or result.frames is None else a_few(result.frames)
+
+
+def a_few(frames: torch.Tensor) -> torch.Tensor:
+    """Up to five evenly spread frames, made small enough to show."""
+    frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), _MOST_FRAMES)).round().long()]
     shrink = _LONGEST_SIDE / max(frames.shape[2:])
     if shrink < 1:  # by picking pixels: averaging would hide noise
         frames = functional.interpolate(frames, [max(1, round(side * shrink)) for side in frames.shape[2:]])
-    return (frames.clamp(0, 1) * 255).round().byte()
+    return frames
+
+
+def _all_frames(value: Any) -> torch.Tensor | None:
+    if isinstance(value, dict) and hasattr(value.get("samples"), "unbind"):
+        value = _latent_as_frames(value["samples"])
+    if not isinstance(value, torch.Tensor) or value.dim() != 4 or not value.numel():
+        return None
+    step = math.ceil(math.sqrt(3 * value[..., 0].numel() / _MOST_BYTES))  # a huge video loses pixels, never frames
+    value = value.detach()[:, ::step, ::step].movedim(-1, 1)
+    value = value[:, :3] if value.shape[1] >= 3 else value[:, :1].expand(-1, 3, -1, -1)
+    frames = torch.empty(value.shape, dtype=torch.uint8)
+    for frame, source in zip(frames, value, strict=True):  # one at a time, to need little memory
+        frame.copy_((source.float().nan_to_num(0, 0, 0).clamp(0, 1) * 255).round())
+    return frames
+
+
+def _latent_as_frames(latent: Any) -> torch.Tensor | None:
+    """Shows each three channels as a picture, and puts these side by side."""
+    latent = latent.unbind()[0] if latent.is_nested else latent
+    latent = latent.movedim(2, 1).flatten(0, 1) if latent.dim() == 5 else latent
+    if latent.dim() != 4:
+        return None
+    padded = functional.pad(latent.float().sigmoid(), (0, 0, 0, 0, 0, -latent.shape[1] % 3))
+    return torch.cat(padded.split(3, 1), 3).movedim(1, -1)
 
 
 def similarity(before: torch.Tensor, after: torch.Tensor) -> float:

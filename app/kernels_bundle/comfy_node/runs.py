@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sageup_kernels.table import RunCounts, Served
 
     from .takeover import Takeover
+    from .tuning.tuned_runs import TunedRuns
 
 log = logging.getLogger("sageup")
 
@@ -29,6 +30,7 @@ class Runs:
         self._takeover: Takeover | None = None
         self._routing: Takeover | None = None
         """The takeover, while a workflow runs with the node switched on."""
+        self._tuned: TunedRuns | None = None
         self._compiled_for: tuple[bool, bool] | None = None
         self._nodes_left_alone: set[str] = set()
         self._notes: list[str] = []
@@ -43,6 +45,7 @@ class Runs:
         enabled = bool(asked.get("enabled", settings.enabled))
         self._forget_compiled_models_unless((enabled, settings.keep_workflow_choice))
         takeover = self._reach_loaded_modules()
+        self._begin_tuned(takeover, asked, enabled=enabled)
         if not enabled:
             takeover.router.begin_run()  # which waits for any measurement, so that it slows no workflow
             self._notes = ["off"]
@@ -55,6 +58,13 @@ class Runs:
 
     def sampling(self, sample: Callable[[], Any]) -> Any:
         return self._routing.sampling(sample) if self._routing else sample()
+
+    def with_levers(self, sample: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls ComfyUI's `CFGGuider.sample`, with the levers that are kept for its model or are being tried."""
+        return self._tuned.sample(sample, args, kwargs) if self._routing and self._tuned else sample(*args, **kwargs)
+
+    def was_cached_with_other_tunings(self, workflow: Mapping[str, Any]) -> bool:
+        return bool(self._tuned and self._tuned.was_cached_with_other_tunings(workflow))
 
     def model_pass(self, model: Any, options: dict[str, Any], run: Callable[[dict[str, Any]], Any]) -> Any:
         return self._routing.model_pass(model, options, run) if self._routing else run(options)
@@ -69,9 +79,12 @@ class Runs:
             if not served and not notes:
                 notes = ["no-calls" if takeover.saw_a_pass else "no-model"]
         run: RunCounts = {"time": time.time(), "served": served, "notes": notes}
+        if takeover and self._tuned:
+            run.update(self._tuned.figures())
         if remember:
             state.write_last_run(self._folder, run)
-        log.info("[SageUp] %s", _summary(served, notes))
+        levers = self._tuned.summary() if takeover and self._tuned else ""
+        log.info("[SageUp] %s", f"{_summary(served, notes)} {levers}".strip())
         return run
 
     def measure_new_kinds(self) -> None:
@@ -82,6 +95,17 @@ class Runs:
     def expect_to_be_ended(self) -> None:
         if self._takeover:
             self._takeover.router.evidence.expect_to_be_ended()
+
+    def _begin_tuned(self, takeover: "Takeover", asked: Mapping[str, Any], *, enabled: bool) -> None:
+        """A ComfyUI that is too old for the levers still gets its attention routed."""
+        try:
+            from .tuning.tuned_runs import TunedRuns
+
+            self._tuned = self._tuned or TunedRuns(self._folder, takeover.router)
+            self._tuned.begin(asked, enabled=enabled)
+        except Exception as error:
+            self._tuned = None
+            log.warning("[SageUp] Could not prepare the kept tunings: %r. ComfyUI carries on without them.", error)
 
     def _forget_compiled_models_unless(self, switches: tuple[bool, bool]) -> None:
         """Resets torch.compile when a switch has changed, since ComfyUI's compiled models would not notice."""

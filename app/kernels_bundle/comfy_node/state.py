@@ -20,9 +20,17 @@ def folder() -> Path | None:
 
 
 def read_settings(state: Path | None) -> object:
-    """The JSON of the settings file, or None if there is none that can be read."""
+    return read_json(state, _SETTINGS)
+
+
+def read_last_run(state: Path | None) -> object:
+    return read_json(state, _LAST_RUN)
+
+
+def read_json(state: Path | None, name: str) -> object:
+    """The JSON of a file in `.sageup/`, or None if there is none that can be read."""
     try:
-        return json.loads((state / _SETTINGS).read_bytes()) if state else None
+        return json.loads((state / name).read_bytes()) if state else None
     except (OSError, ValueError, RecursionError):
         return None
 
@@ -34,10 +42,15 @@ def allowed_backends() -> frozenset[str] | None:
 
 def write_last_run(state: Path | None, run: dict[str, Any]) -> None:
     if state:
-        draft = state / f"node-{os.getpid()}.draft"
         with contextlib.suppress(OSError):
-            try:
-                draft.write_text(json.dumps({"format": FORMAT, **run}), encoding="utf-8")
-                draft.replace(state / _LAST_RUN)
-            finally:
-                draft.unlink(missing_ok=True)
+            write_json(state, _LAST_RUN, {"format": FORMAT, **run})
+
+
+def write_json(state: Path, name: str, content: dict[str, Any]) -> None:
+    """Replaces a file in `.sageup/` in one step. Raises OSError."""
+    draft = state / f"{name}-{os.getpid()}.draft"
+    try:
+        draft.write_text(json.dumps(content), encoding="utf-8")
+        draft.replace(state / name)
+    finally:
+        draft.unlink(missing_ok=True)

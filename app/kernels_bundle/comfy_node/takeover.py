@@ -22,6 +22,8 @@ from .graph_nodes import CHOICE
 from .overrides import Override, is_kitchen, kernel_asked_for
 
 OVERRIDE = "optimized_attention_override"
+TUNED = "sageup_tuned"
+"""Where a lever leaves its changes to the policy, in a pass's options. The graph node's choice outranks them."""
 SEEN = "sageup_pass"
 """Marks the options of a pass that has been through here."""
 
@@ -75,7 +77,7 @@ class Takeover:
         assert self._policy is not None
         self.saw_a_pass = True
         choice = options.get(CHOICE, {})
-        policy = self._policy._replace(**choice)
+        policy = self._policy._replace(**options.get(TUNED, {}) | choice)
         if OVERRIDE in options:
             plan = self._plan_for_override(options[OVERRIDE])
         else:

@@ -2,17 +2,22 @@
 
 import contextlib
 import itertools
+import threading
 import time
 from typing import Any
 
 import comfy.model_management
 import torch
 
+from .pictures import Captured
+
+FORGET_AFTER_SECONDS = 600
 _KEPT = 4
 
 current: "Trial | None" = None
 finished: dict[str, "Trial"] = {}
 """By prompt id, the oldest first."""
+_forgetting: threading.Timer | None = None
 
 
 class Clock:
@@ -46,7 +51,9 @@ class Trial:
         self._bars: dict[Any, Clock] = {}
         self._beside_torch = 0
         self._offloaded = 0.0
-        self.pictures: dict[str, torch.Tensor] = {}
+        self.pictures: dict[str, Captured] = {}
+        self.samplers: list[dict[str, Any]] = []
+        """What tuning measured in each sampler."""
         self.result: dict[str, Any] | None = None
         if self._card is not None:
             torch.cuda.synchronize(self._card)
@@ -93,13 +100,25 @@ class Trial:
             "total_vram": total,
             "offloaded": self._offloaded,
             "counts": counts,
+            "samplers": self.samplers,
         }
         self._samplers, self._bars = [], {}
+        _forget_all_later()
 
 
 def begin(prompt_id: str) -> None:
     global current
+    if _forgetting:
+        _forgetting.cancel()
     current = finished[prompt_id] = Trial()
     with_pictures = [key for key, trial in finished.items() if trial.pictures][-_KEPT:]
     for key in [key for key in finished if key != prompt_id and key not in with_pictures]:
         finished.pop(key, None)
+
+
+def _forget_all_later() -> None:
+    """Frees the pictures of an app that never came back for them."""
+    global _forgetting
+    _forgetting = threading.Timer(FORGET_AFTER_SECONDS, finished.clear)
+    _forgetting.daemon = True
+    _forgetting.start()

@@ -85,6 +85,12 @@ BACKENDS = {
     )
 }
 
+SPARSE = "sageup-sparse"
+"""The name under which sparse calls are counted. It is no backend, since it serves only where the user chose it."""
+SPARSE_LABEL = "SageUp Sparse"
+SPARSE_CHECKS = "sparse-"
+"""How the names of its checks begin, among those of our dense backends."""
+
 PACKS_KERNEL = "attention_of_pack"
 USERS_KERNELS = {
     "attention_sage": "--use-sage-attention",
@@ -188,6 +194,39 @@ REASONS = {
 NO_PROFILE_REASONS = frozenset({"no-gpu", "no-profile", "stale-profile"})
 """With these, there was no measurement to route by."""
 
+LEVERS = {
+    "forecast": Reason("forecast steps", N_("Forecast steps")),
+    "sparse": Reason("sparse attention", N_("Sparse attention")),
+    "int8": Reason("INT8 layers", N_("8-bit layers")),
+    "fp16": Reason("fp16 accumulation", N_("Faster fp16 sums")),
+}
+"""The ways of doing less work that tuning chooses among."""
+OBSTACLES = {
+    "own-cache": Reason("the workflow has a cache of its own", N_("The workflow has a cache of its own.")),
+    "few-steps": Reason("too few steps", N_("There are too few steps to skip any.")),
+    "other-sampler": Reason("tuned with another sampler", N_("It was tuned with another sampler.")),
+    "irregular": Reason(
+        "the steps are not regular", N_("This sampler goes back and forth, or works on one part at a time.")
+    ),
+    "small": Reason("the job is too small", N_("The job is too small to gain from it.")),
+    "no-sparse": Reason(
+        "no attention call suits it", N_("The job is too small for it, or it has not passed the test on your card.")
+    ),
+    "not-fp16": Reason("the model does not run in fp16 on a card", N_("The model does not run in fp16 on a card.")),
+    "already-on": Reason("ComfyUI does that already", N_("ComfyUI does that already.")),
+    "too-old": Reason("ComfyUI or PyTorch is too old", N_("Your ComfyUI or PyTorch is too old for it.")),
+    "model-kind": Reason(
+        "the model cannot be converted", N_("This model is compressed, compiled or patched in a way that rules it out.")
+    ),
+    "memory": Reason("too little memory", N_("There is not enough free memory to prepare it.")),
+    "other-card": Reason("tuned on another card", N_("It was tuned on another graphics card.")),
+    "fault": Reason("it failed", N_("It failed, so the work was done without it.")),
+    "slower": Reason("it was not faster", N_("It was not faster on your card.")),
+    "spoils": Reason("it changed the result too much", N_("It changed the result too much for what it saved.")),
+    "no-time": Reason("it was not tried", N_("It was not tried, to keep the search short.")),
+}
+"""Why a lever is not used."""
+
 
 @dataclass(frozen=True)
 class NodeSettings:
@@ -222,7 +261,23 @@ class Served(TypedDict):
     calls: int
 
 
-class RunCounts(TypedDict):
+class LeverUse(TypedDict):
+    """What became of one kept lever in a run."""
+
+    lever: str
+    obstacle: str
+    """A key of `OBSTACLES`, or empty where the lever was used."""
+
+
+class _TunedRun(TypedDict, total=False):
+    """What is stored in addition about a run of a model that has been tuned."""
+
+    models: list[str]
+    """The digests by which kept tunings know them."""
+    levers: list[LeverUse]
+
+
+class RunCounts(_TunedRun):
     """What the node stores about a run."""
 
     time: float

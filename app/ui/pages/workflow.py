@@ -1,115 +1,205 @@
-"""Test on my workflow: the user's own job without and with SageUp."""
+"""My workflow: makes the user's own job faster, or times it without and with SageUp."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
-from app.jobs.compare import PaidNodes, Wanted, compare, save_report
+from app.core.machine import Layout
+from app.jobs import results
+from app.jobs.compare import PaidNodes, Wanted, compare
+from app.jobs.node import keep_tuning, kept_tunings
+from app.jobs.results import WorkflowResult
+from app.jobs.tune import NEWER_TORCH, tune
+from app.tuning.outcome import ADVICE, LIKENESSES, USUAL_PSNR, Tuning
 from app.ui.kit import dialogs
-from app.ui.kit.controls import Button, text
-from app.ui.kit.layouts import MaybeWidget, column, row
-from app.ui.kit.panels import banner, card, empty_state, hero, item, listing, section
-from app.ui.node_view import node_section
+from app.ui.kit.controls import Button, Choice
+from app.ui.kit.layouts import MaybeWidget, row
+from app.ui.kit.panels import banner, empty_state, hero, item, listing
+from app.ui.node_view import change, node_section, tunings_section
 from app.ui.page import Page
-from app.ui.slider_view import PictureSlider
-from app.workflow.comparison import Comparison, PicturePair, describe_similarity
+from app.ui.workflow_results import comparison_parts, tuning_parts
+from app.workflow.comparison import Comparison
 from app.workflow.files import SUFFIXES
 
 _GLYPHS = {"faster": "ok", "same": "info", "slower": "warning"}
+_Consent = Callable[[PaidNodes], None]
 
 
 class WorkflowPage(Page):
-    _found: tuple[Path, Comparison] | None = None
+    _found: tuple[Layout, WorkflowResult | None] | None = None
     """With the install that it was measured on."""
+    _workflow: Path | None = None
+    """None is the last thing that the user generated."""
+    _min_psnr = USUAL_PSNR
 
     def content(self) -> list[MaybeWidget]:
         assert self.session.overview
         if self.session.in_practice:
             detail = _("The practice folder has no real ComfyUI in it, so it cannot run a workflow.")
-            return [empty_state("workflow", _("Test on my workflow"), detail)]
+            return [empty_state("workflow", _("Make it faster"), detail)]
         if self.session.overview.machine.node_version is None:
             home = Button(_("Go to Home"), lambda: self.session.page_wanted.emit("home"), "primary")
-            detail = _("Once Sage is installed, this page times your own workflow without it and with it.")
+            detail = _("Once Sage is installed, this page finds the fastest settings for your own workflow.")
             return [empty_state("workflow", _("Install Sage first"), detail, home)]
-        choose = Button(_("Choose a file"), self._choose, "large")
-        if self._found is None or self._found[0] != self.session.folder:
-            detail = _(
-                "SageUp runs the last thing that you generated several times, without and with faster attention, "
-                "and shows both results. Or drop a picture, video or workflow from ComfyUI here. "
-                "Nothing is added to your output folder."
-            )
-            start = Button(_("Test my last workflow"), self.test, "hero")
-            return [hero("workflow", _("Test on my workflow"), detail, start, choose), node_section(self)]
+        layout = self.session.overview.layout
+        if self._found is None or self._found[0].comfy_dir != layout.comfy_dir:
+            self._found = layout, results.recall(layout)
         found = self._found[1]
-        where = _("{workflow}, measured on {device}").format(workflow=found.workflow, device=found.device)
-        save = Button(_("Save the report"), lambda: self._save(found), "hero")
-        again = Button(_("Test my last workflow"), self.test, "large")
-        return [
-            hero(_GLYPHS[found.verdict], found.headline, where, save, again, choose),
-            *(banner("warning", warning) for warning in found.warnings),
-            _times(found),
-            *map(_pictures, found.pairs),
-            section(_("What did the work"), listing(*(item("bolt", line) for line in found.after.counts.lines()))),
-            node_section(self),
-        ]
+        if isinstance(found, Tuning):
+            parts = [self._tuning_head(layout, found), *map(self._advice, found.advice), *tuning_parts(found)]
+        elif found:
+            parts = [self._comparison_head(layout, found), *comparison_parts(found)]
+        else:
+            parts = self._invitation()
+        return [*parts, tunings_section(self), node_section(self)]
 
     def open_files(self, paths: list[Path]) -> None:
         if len(paths) > 1:
             dialogs.tell(self, _("One workflow at a time"), _("Drop these files one after another."))
-        else:
-            self.test(paths[0])
+        elif self.session.overview:
+            self._found = self.session.overview.layout, None
+            self._use(paths[0])
+
+    def make_faster(self) -> None:
+        wanted, min_psnr = Wanted(self._workflow), self._min_psnr
+
+        def work(folder: Path, monitor: Monitor, consent: _Consent) -> Tuning:
+            return tune(folder, wanted, min_psnr, monitor, consent)
+
+        self._run_workflow(_("Making your workflow faster"), work, retry=wanted.workflow is None)
 
     def test(self, workflow: Path | None = None, *, may_pay: bool = False) -> None:
-        folder = self.session.folder
-        if folder is None:
+        def work(folder: Path, monitor: Monitor, consent: _Consent) -> Comparison:
+            return compare(folder, Wanted(workflow, quick=None), monitor, consent)
+
+        self._run_workflow(_("Testing your workflow"), work, retry=workflow is None, may_pay=may_pay)
+
+    def _invitation(self) -> list[MaybeWidget]:
+        def choose_likeness(chosen: str) -> None:
+            self._min_psnr = float(chosen)
+            self.redraw()
+
+        detail = _(
+            "SageUp finds the fastest settings that keep your picture, and shows you both results. "
+            "It takes up to three times as long as the workflow does. Nothing changes until you click Keep."
+        )
+        meanings = (
+            _("You will hardly find a difference. The smallest gain."),
+            _("The same picture, with small differences in fine detail."),
+            _("The same scene, but details may change. The largest gain."),
+        )
+        meaning = dict(zip(LIKENESSES, meanings, strict=True))[self._min_psnr]
+        names = {str(psnr): _(name) for psnr, name in LIKENESSES.items()}
+        last = Button(_("Use my last workflow"), lambda: self._use(None)) if self._workflow else None
+        name = self._workflow.name if self._workflow else _("Your last workflow")
+        test_detail = _("Times it without and with SageUp. Nothing is added to your output folder.")
+        return [
+            hero("workflow", _("Make it faster"), detail, Button(_("Make it faster"), self.make_faster, "hero")),
+            listing(
+                item(
+                    "theme", _("Likeness"), meaning, Choice(_("Likeness"), names, str(self._min_psnr), choose_likeness)
+                ),
+                item(
+                    "file",
+                    name,
+                    _("Or drop a picture, video or workflow from ComfyUI here."),
+                    row(last, Button(_("Choose a file"), self._choose), gap=8),
+                ),
+                item(
+                    "speed",
+                    _("Test on my workflow"),
+                    test_detail,
+                    Button(_("Test it"), lambda: self.test(self._workflow)),
+                ),
+            ),
+        ]
+
+    def _tuning_head(self, layout: Layout, found: Tuning) -> MaybeWidget:
+        def keep() -> None:
+            change(self, lambda: found.tuning and keep_tuning(layout, found.tuning))
+
+        is_kept = any(found.tuning and tuning.id == found.tuning.id for tuning in kept_tunings(layout))
+        detail = found.detail
+        if found.tuning and not is_kept:
+            buttons = [Button(_("Keep"), keep, "hero"), Button(_("Discard"), lambda: self._dismiss(layout), "large")]
+        else:
+            buttons = [Button(_("Done"), lambda: self._dismiss(layout), "hero")]
+        if is_kept:
+            detail += " " + _("Kept. ComfyUI uses it from its next workflow on.")
+        glyph = "ok" if found.tuning else "info"
+        return hero(glyph, found.headline, f"{detail}\n{found.subject}", *buttons, *self._report_buttons(found))
+
+    def _comparison_head(self, layout: Layout, found: Comparison) -> MaybeWidget:
+        where = _("{workflow}, measured on {device}").format(workflow=found.workflow, device=found.device)
+        done = Button(_("Done"), lambda: self._dismiss(layout), "hero")
+        return hero(_GLYPHS[found.verdict], found.headline, where, done, *self._report_buttons(found))
+
+    def _report_buttons(self, found: WorkflowResult) -> list[Button]:
+        def save_as(path: Path) -> None:
+            change(self, lambda: self.tell("ok", _("Report: {path}").format(path=results.save_report(found, path))))
+
+        def save() -> None:
+            dialogs.pick_new_file(self, _("Save the report"), "SageUp-report.html", save_as)
+
+        def show() -> None:
+            change(self, lambda: dialogs.reveal(results.save_report(found)))
+
+        return [Button(_("Open the report"), show, "large"), Button(_("Save the report"), save, "large")]
+
+    def _advice(self, name: str) -> MaybeWidget:
+        def show_newer_torch() -> None:
+            self.session.page_wanted.emit("home")
+            self.session.wish(NEWER_TORCH)
+
+        buttons = {
+            "cuda-13": lambda: Button(_("Show the change"), show_newer_torch),
+            "untested": lambda: Button(_("Test my speed"), lambda: self.session.page_wanted.emit("speed")),
+        }
+        return banner("info", _(ADVICE[name]), buttons[name]() if name in buttons else None) if name in ADVICE else None
+
+    def _run_workflow(
+        self,
+        title: str,
+        job: Callable[[Path, Monitor, _Consent], WorkflowResult],
+        *,
+        retry: bool,
+        may_pay: bool = False,
+    ) -> None:
+        folder, overview = self.session.folder, self.session.overview
+        if folder is None or overview is None:
             return
 
         def consent(question: PaidNodes) -> None:
             if not may_pay:
                 raise question
 
-        def work(monitor: Monitor) -> Comparison | PaidNodes:
+        def work(monitor: Monitor) -> WorkflowResult | PaidNodes:
             try:
-                return compare(folder, Wanted(workflow), monitor, consent)
+                return job(folder, monitor, consent)
             except PaidNodes as question:
                 return question
 
-        def done(outcome: Comparison | PaidNodes) -> None:
-            if isinstance(outcome, Comparison):
-                self._found = folder, outcome
-                return
-            title, yes = _("This test may cost money"), _("Run it anyway")
-            dialogs.ask(self, title, outcome.what, yes=yes, then=lambda: self.test(workflow, may_pay=True))
+        def pay() -> None:
+            self._run_workflow(title, job, retry=retry, may_pay=True)
 
-        self.run(_("Testing your workflow"), work, done, retry=workflow is None)
+        def done(outcome: WorkflowResult | PaidNodes) -> None:
+            if isinstance(outcome, PaidNodes):
+                dialogs.ask(self, _("This test may cost money"), outcome.what, yes=_("Run it anyway"), then=pay)
+            else:
+                self._found = overview.layout, outcome
+
+        self.run(title, work, done, retry=retry)
 
     def _choose(self) -> None:
         dialogs.pick_files(self, _("Choose a file"), " ".join(f"*{suffix}" for suffix in SUFFIXES), self.open_files)
 
-    def _save(self, found: Comparison) -> None:
-        def save_as(path: Path) -> None:
-            try:
-                self.tell("ok", _("Report: {path}").format(path=save_report(found, path)))
-            except SageUpError as error:
-                dialogs.show_error(self, error)
-            self.redraw()
+    def _use(self, workflow: Path | None) -> None:
+        self._workflow = workflow
+        self.forget_outcome()
+        self.redraw()
 
-        dialogs.pick_new_file(self, _("Save the report"), "SageUp-report.html", save_as)
-
-
-def _times(found: Comparison) -> MaybeWidget:
-    def line(*cells: MaybeWidget) -> MaybeWidget:
-        box = row(*cells, grow=0)
-        for cell in cells[1:]:
-            box.layout().setStretchFactor(cell, 1)  # type: ignore[union-attr]
-        return box
-
-    heading = line(text(""), text(_("Without SageUp"), "strong"), text(_("With SageUp"), "strong"))
-    lines = (line(*map(text, cells)) for cells in found.rows())
-    return column(listing(heading, *lines), text(found.method, "caption"))
-
-
-def _pictures(pair: PicturePair) -> MaybeWidget:
-    slider = PictureSlider(pair.before.png, pair.after.png)
-    return section(pair.title, card(slider, text(describe_similarity(pair.similarity), "soft", centred=True)))
+    def _dismiss(self, layout: Layout) -> None:
+        results.discard(layout)
+        self._found = layout, None
+        self.redraw()

@@ -21,10 +21,13 @@ class Lane:
         self.counts: Counter[tuple[str, str]] = Counter()
         """Calls by backend and reason."""
         self.calls = 0
+        self.could_be_sparse = False
+        """Whether a call came by that sparse attention could serve. Whoever asks resets it."""
         self.begin_pass(Policy(), None, repeatable=True)
 
     def begin_pass(self, policy: Policy, chosen: UsersKernel | None, *, repeatable: bool) -> None:
         self.policy, self.chosen, self.repeatable = policy, chosen, repeatable
+        self.calls_before_pass = self.calls
         self.routes = self.routes_by_policy.setdefault(policy, {})
         self.served = self.served_by_suspect = self.checks_every_call = False
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..table import ACCURACY_CHECKS, BACKENDS, CLEAR_WIN, PROFILE_FORMAT, PYTORCH, QUALITIES
+from ..table import ACCURACY_CHECKS, BACKENDS, CLEAR_WIN, PROFILE_FORMAT, PYTORCH, QUALITIES, SPARSE_CHECKS
 from .kinds import Kind
 
 __all__ = ["BASELINE", "FORMAT", "QUALITIES", "Demands", "Policy", "Profile", "Unusable", "read_profile"]
@@ -25,6 +25,8 @@ class Policy(NamedTuple):
     quality: str = "balanced"
     allowed: frozenset[str] | None = None
     """The backends that may compete; None is all. ComfyUI's own attention is the last resort in any case."""
+    tolerance: float = 0.0
+    """The error that sparse attention may make in each head. With 0, attention is dense."""
 
 
 class Demands(NamedTuple):
@@ -103,6 +105,12 @@ class Profile:
             or (kind.kv_len > _LONG and "long" in failed)
             or (min(kind.q_len, kind.kv_len) < _SHORT and any(check.startswith("length-") for check in failed))
         )
+
+    def passed_sparse_checks(self, name: str, kind: Kind, policy: Policy) -> bool:
+        """Whether one of our backends may serve such a call, and its sparse kernel failed no check."""
+        if name not in self.failed_checks or self._objection(name, kind, policy, NO_DEMANDS):
+            return False
+        return not any(check.startswith(SPARSE_CHECKS) for check in self.failed_checks[name])
 
     def _objection(self, name: str, kind: Kind, policy: Policy, demands: Demands) -> str | None:
         backend, users = BACKENDS[name], BACKENDS.get(demands.users_backend, PYTORCH)

@@ -11,7 +11,8 @@ import torch
 
 from .. import backends
 from ..fingerprint import fingerprint
-from ..table import BACKENDS, NO_PROFILE_REASONS, PROFILE_FILE, PYTORCH
+from ..table import BACKENDS, NO_PROFILE_REASONS, PROFILE_FILE, PYTORCH, SPARSE, SPARSE_CHECKS
+from . import sparse
 from .crashes import Marker, crashed_backends
 from .guard import error_limit
 from .kinds import Kind
@@ -35,11 +36,14 @@ class Route:
     __slots__ = (
         "attend",
         "backend",
+        "can_be_sparse",
         "checks_left",
+        "dense",
         "every",
         "kind",
         "limit",
         "marker",
+        "race",
         "reason",
         "suspect",
         "unchecked",
@@ -59,6 +63,10 @@ class Route:
         """How many calls may pass before the next check."""
         self.users_kernel_is_fit = False
         """Whether the user has a quantising kernel, and nothing speaks against giving it this call."""
+        self.can_be_sparse = False
+        self.dense: Route | None = None
+        """For a sparse route: where its calls go when they are faster dense, or when the sparse kernel fails."""
+        self.race: sparse.Race | None = None
 
     def leaves_to_users_kernel(self, reason: str) -> bool:
         """Whether a call that was not served for this reason goes to the user's kernel, as opposed to PyTorch."""
@@ -149,6 +157,7 @@ class Evidence:
                 route = self._fastest_route(profile, kind, policy, demands, lane)
                 if profile.times_for(kind) is None:
                     self._new_kinds.note(kind, device)
+                route = self._sparse_if_chosen(route, profile, kind, policy, lane)
             route.users_kernel_is_fit = policy.quality != "exact" and self._users_kernel_is_fit(profile, kind, demands)
             return route
 
@@ -161,17 +170,36 @@ class Evidence:
             if attend is None:
                 setback = setback or fault or "raised"
                 continue
-            if (name, lane) not in self._markers:
-                self._markers[name, lane] = Marker(self._folder, name)
             route = Route(setback, kind)
-            route.backend, route.attend, route.marker = name, attend, self._markers[name, lane]
+            route.backend, route.attend, route.marker = name, attend, self._marker(name, lane)
             route.limit = error_limit(name, policy.quality)
-            failed_on_values = any(check.endswith(_CHECKS_OF_VALUES) for check in profile.failed_checks[name])
+            dense_checks = (check for check in profile.failed_checks[name] if not check.startswith(SPARSE_CHECKS))
+            failed_on_values = any(check.endswith(_CHECKS_OF_VALUES) for check in dense_checks)
             route.suspect = failed_on_values or profile.has_new_driver
             if route.suspect:
                 route.checks_left, route.every = _FIRST_CHECKS_OF_SUSPECT, _CHECK_SUSPECT_EVERY
             return route
         return Route(otherwise if otherwise in _UNDECIDED else setback or otherwise)
+
+    def _sparse_if_chosen(self, dense: Route, profile: Profile, kind: Kind, policy: Policy, lane: int) -> Route:
+        """Puts a sparse route in front of the dense one, if the user chose that and it proved right."""
+        proved = (name for name in sparse.FAMILIES if profile.passed_sparse_checks(name, kind, policy))
+        name = next(proved, None) if sparse.suits(kind) and not self._fault_of(SPARSE, kind) else None
+        dense.can_be_sparse = name is not None
+        if name is None or not policy.tolerance:
+            return dense
+        route = Route("", kind)
+        route.backend, route.marker = SPARSE, self._marker(SPARSE, lane)
+        route.can_be_sparse, route.dense = True, dense
+        route.race = sparse.Race(sparse.load(name, policy.tolerance), dense.attend or backends.load(BASELINE))
+        route.attend = route.race.attend
+        route.limit = sparse.error_limit(error_limit(name, policy.quality), policy.tolerance)
+        return route
+
+    def _marker(self, name: str, lane: int) -> Marker:
+        if (name, lane) not in self._markers:
+            self._markers[name, lane] = Marker(self._folder, name)
+        return self._markers[name, lane]
 
     def _fault_of(self, name: str, kind: Kind) -> str | None:
         return "crashed" if name in self._crashed else self._dropped.get((name, kind.family))

@@ -229,6 +229,8 @@ class Router:
             kind = "exact" if precision is torch.float32 else kind_of(q, k, v, full_mask)
             policy = lane.policy._replace(quality="exact") if exact else lane.policy
             route = lane.routes[key] = self.evidence.route(kind, q.device, policy, demands, lane.number)
+        if route.can_be_sparse:
+            lane.could_be_sparse = True
         return route
 
 

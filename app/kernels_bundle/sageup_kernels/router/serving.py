@@ -32,6 +32,24 @@ class Server:
         scale: float | None,
     ) -> "torch.Tensor | str":
         """The result for (batch, heads, length, dim) tensors, or the reason why the route cannot give it."""
+        if route.race is not None and route.dense is not None:
+            if route.race.goes_sparse(lane.calls - lane.calls_before_pass):
+                out = self._guarded(lane, route, q, k, v, mask, scale)
+                if not isinstance(out, str):
+                    return out
+            route = route.dense
+        return self._guarded(lane, route, q, k, v, mask, scale)
+
+    def _guarded(
+        self,
+        lane: Lane,
+        route: Route,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        mask: torch.Tensor | None,
+        scale: float | None,
+    ) -> "torch.Tensor | str":
         if route.attend is None:
             return route.reason
         if q.requires_grad and torch.is_grad_enabled():
@@ -89,7 +107,7 @@ class Server:
         for lane in list(self._lanes.all):
             for routes in list(lane.routes_by_policy.values()):
                 for key, other in routes.copy().items():
-                    if other.backend == route.backend:
+                    if route.backend in (other.backend, other.dense and other.dense.backend):
                         routes.pop(key, None)
         return reason
 

@@ -1,0 +1,52 @@
+"""Finds the fastest settings that keep the picture of the user's workflow, on their own card and weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.machine import Layout, Machine
+from app.jobs import results
+from app.jobs.compare import PaidNodes, Wanted, open_workflow, refuse_to_pay
+from app.jobs.node import keep_tuning, read_settings
+from app.jobs.plan import make_plan
+from app.resolver.wishes import TorchWish, Wishes
+from app.tuning.outcome import Tuning
+from app.tuning.plan import plan_tuning
+from app.tuning.session import TuningSession
+
+NEWER_TORCH = Wishes(torch=TorchWish.RECOMMENDED)
+
+
+def tune(
+    folder: Path | Layout,
+    wanted: Wanted,
+    min_psnr: float,
+    monitor: Monitor,
+    consent: Callable[[PaidNodes], None] = refuse_to_pay,
+    *,
+    keeps: bool = False,
+) -> Tuning:
+    """Runs the search. Unless it `keeps` what it finds, the install stays as it is."""
+    with open_workflow(folder, wanted, monitor, consent, plan_tuning) as opened:
+        plan = plan_tuning(opened.graph)
+        found = TuningSession(opened.comfy, plan, min_psnr, monitor, wanted.time_limit).run(opened.name)
+    advice = [*found.advice, *(["cuda-13"] if _could_have_cuda_13(opened.machine) else [])]
+    advice += [] if read_settings(opened.layout).enabled else ["node-off"]
+    found = replace(found, advice=tuple(advice), shared_card=opened.shared_card)
+    results.remember(opened.layout, found)
+    if keeps and found.tuning:
+        keep_tuning(opened.layout, found.tuning)
+    return found
+
+
+def _could_have_cuda_13(machine: Machine) -> bool:
+    """Below CUDA 13, ComfyUI switches comfy-kitchen's fast operations off."""
+    if machine.gpu is None or "+cu12" not in machine.packages.get("torch", ""):
+        return False
+    try:
+        change = make_plan(machine, NEWER_TORCH).torch_change
+    except SageUpError:
+        return False
+    return change is not None and "+cu13" in change.version

@@ -1,0 +1,128 @@
+"""What a tuning found. Every time and every likeness in it was measured in a whole run."""
+
+from dataclasses import dataclass
+
+from app.core.i18n import N_, _
+from app.core.units import format_measured_time
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning
+from app.workflow.comparison import PicturePair
+from app.workflow.counts import LeverUse
+
+USUAL_PSNR = 30.0
+LIKENESSES = {35.0: N_("Almost identical"), USUAL_PSNR: N_("Very close"), 24.0: N_("Similar")}
+"""The window's choices, by their PSNR in dB."""
+ADVICE = {
+    "cuda-13": N_("With a PyTorch for CUDA 13, ComfyUI can use its fast 8-bit layers. Yours is for an older CUDA."),
+    "untested": N_("Your graphics card has not been tested yet. Run the test on the Speed page."),
+    "spills": N_("The model does not fit into the card's memory. A smaller model or size may gain you more."),
+    "node-off": N_("SageUp is switched off in ComfyUI, and a kept tuning is used only while it is on."),
+}
+_FEW_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The sampling of one run."""
+
+    seconds: float
+    passes: int
+    """How many of the samplers' calls really ran the model."""
+    steps: int
+
+
+@dataclass(frozen=True)
+class Tuning:
+    workflow: str
+    device: str
+    comfyui: str
+    torch: str
+    models: tuple[str, ...]
+    """Their names, and then those of the LoRAs."""
+    size: str
+    min_psnr: float
+    before: Timing
+    after: Timing | None
+    tuning: KeptTuning | None
+    """What Keep would store. None, like `after`, if nothing was both faster and alike enough."""
+    left_out: tuple[LeverUse, ...]
+    pairs: tuple[PicturePair, ...]
+    cost: float
+    """All sampling together, in runs of the untuned job."""
+    floor: float | None = None
+    """The likeness that another exact kernel left, if that was less than `min_psnr` and so took its place."""
+    estimated_seconds: float | None = None
+    seconds: float = 0.0
+    advice: tuple[str, ...] = ()
+    """Keys of `ADVICE`."""
+    shared_card: bool = False
+
+    @property
+    def speedup(self) -> float:
+        return self.before.seconds / self.after.seconds if self.after else 1.0
+
+    @property
+    def psnr(self) -> float | None:
+        """That of the least alike result, over all its frames. None if it is identical."""
+        figures = (pair.psnr if pair.before.png else pair.audio for pair in self.pairs)
+        return min((figure for figure in figures if figure is not None), default=None)
+
+    @property
+    def levers(self) -> list[str]:
+        return self.tuning.levers if self.tuning else []
+
+    @property
+    def uses(self) -> list[LeverUse]:
+        return [*map(LeverUse, self.levers), *self.left_out]
+
+    @property
+    def arm_names(self) -> tuple[str, str]:
+        return _("As it is"), _("Tuned")
+
+    @property
+    def headline(self) -> str:
+        if self.after is None:
+            return _("There is little to gain")
+        return f"{format_measured_time(self.before.seconds)} → {format_measured_time(self.after.seconds)}"
+
+    @property
+    def detail(self) -> str:
+        if self.after:
+            return _("Sampling is {factor} times as fast.").format(factor=f"{self.speedup:.2f}")
+        if self.before.steps <= _FEW_STEPS:
+            return _("This workflow already takes very few steps, and nothing else was both faster and alike enough.")
+        return _("Nothing was both faster and alike enough. A lower likeness may gain more.")
+
+    @property
+    def subject(self) -> str:
+        return " · ".join([" + ".join(self.models), self.size, self.device])
+
+    @property
+    def advice_lines(self) -> list[str]:
+        return [_(ADVICE[name]) for name in self.advice if name in ADVICE]
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.floor is not None:
+            text = _(
+                "This workflow is sensitive: two correct ways of computing it are only {db} dB alike. "
+                "SageUp asked for no more than that, so look at both results."
+            )
+            warnings.append(text.format(db=f"{self.floor:.1f}"))
+        if self.shared_card:
+            warnings.append(_("Your own ComfyUI was busy during the test, so the times are not reliable."))
+        return warnings
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        if self.after is None:
+            return []
+        return [
+            (_("Sampling"), format_measured_time(self.before.seconds), format_measured_time(self.after.seconds)),
+            (_("Passes of the model"), str(self.before.passes), str(self.after.passes)),
+        ]
+
+
+def describe_kept(tuning: KeptTuning) -> str:
+    likeness = _(LIKENESSES[tuning.min_psnr]) if tuning.min_psnr in LIKENESSES else f"{tuning.min_psnr:g} dB"
+    gain = _("Sampling is {factor} times as fast.").format(factor=f"{tuning.speedup:.2f}")
+    return f"{likeness} · {', '.join(LeverUse(name).label for name in tuning.levers)} · {gain}"

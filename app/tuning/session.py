@@ -1,0 +1,189 @@
+"""The runs of one tuning: a recorded reference, and then the confirming runs that the search asks for."""
+
+import contextlib
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from app.core.errors import SageUpError
+from app.core.events import Monitor, Stage
+from app.core.i18n import _
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning, TunedSampler, sampler_from
+from app.kernels_bundle.sageup_kernels.table import BACKENDS, NO_PROFILE_REASONS, PYTORCH
+from app.tuning.outcome import Timing, Tuning
+from app.tuning.plan import TuningPlan, cannot_judge, no_sampler
+from app.tuning.search import Attempt, Candidate, Search
+from app.workflow import likeness
+from app.workflow.client import Comfy, Gone
+from app.workflow.comparison import Arm, MeasuredRun, PicturePair
+from app.workflow.counts import Counts, LeverUse
+from app.workflow.pace import Pace
+
+_LEEWAY = 1.15
+
+
+class TuningSession:
+    def __init__(self, comfy: Comfy, plan: TuningPlan, min_psnr: float, monitor: Monitor, time_limit: float) -> None:
+        self._comfy, self._plan, self._min_psnr = comfy, plan, min_psnr
+        self._monitor, self._time_limit = monitor, time_limit
+        self._setting = comfy.setting()
+        self._pace = Pace(monitor, plan.steps, lambda run_seconds: run_seconds * self._later_runs())
+        self._jobs: list[str] = []
+        self._samplers: list[TunedSampler] = []
+        self._seconds_beside_sampling = 0.0
+        self._confirmed = 0
+
+    def run(self, workflow: str) -> Tuning:
+        """However it ends, the node forgets the frames of these runs."""
+        try:
+            return self._tune(workflow)
+        finally:
+            with contextlib.suppress(Gone):
+                self._comfy.request("/sageup/forget", {"jobs": self._jobs}, seconds=5)
+
+    def _later_runs(self) -> float:
+        return self._plan.later_runs(self._min_psnr, self._pace.steps, on_card=self._setting[0] != "cpu")
+
+    def _tune(self, workflow: str) -> Tuning:
+        reference = self._run(_("Running your workflow as it is"), {"survey": True})
+        if "samplers" not in reference:
+            raise SageUpError(_("SageUp's node in this ComfyUI is too old."), _("Update SageUp and try again."))
+        if not reference["samplers"]:
+            raise no_sampler()
+        measured, arm = reference["samplers"], Arm.of([reference])
+        surveys = [one["survey"] for one in measured if "survey" in one]
+        self._samplers = [sampler_from(one["sampler"]) for one in measured if "survey" in one]
+        before = _timing(reference)
+        spent = before.seconds + sum(survey["seconds"] for survey in surveys)
+        planned = _LEEWAY * (1 + self._later_runs()) * before.seconds
+        search = Search(_options(measured), before.seconds, self._min_psnr, spent, planned)
+
+        def confirm(candidate: Candidate) -> Attempt:
+            self._expect(search, candidate.seconds)
+            return self._confirm(candidate)
+
+        def other_kernel(share: float) -> tuple[float, float]:
+            self._expect(search, before.seconds)
+            return self._with_other_kernel(_other_backends(arm.counts), share)
+
+        has_profile = any(row.reason not in NO_PROFILE_REASONS for row in arm.counts.served)
+        winner = search.run(confirm, other_kernel if has_profile else None)
+        models = tuple(dict.fromkeys(one["sampler"]["name"] for one in measured))
+        after, pairs = winner.evidence if winner else (None, ())
+        is_untested = arm.gpu_clock and arm.counts.served and not has_profile
+        return Tuning(
+            workflow,
+            *self._setting,
+            models=(*models, *self._plan.loras),
+            size=_size(pairs, measured[-1]["sampler"]["shape"]),
+            min_psnr=self._min_psnr,
+            before=before,
+            after=after,
+            tuning=self._to_keep(winner, " + ".join([*models, *self._plan.loras]), reference) if winner else None,
+            left_out=_left_out(surveys, search),
+            pairs=pairs,
+            cost=search.spent / before.seconds,
+            floor=search.floor if search.floor is not None and search.floor < self._min_psnr else None,
+            estimated_seconds=self._pace.estimate,
+            seconds=self._pace.elapsed,
+            advice=("spills",) * arm.spills + ("untested",) * bool(is_untested),
+        )
+
+    def _expect(self, search: Search, next_seconds: float) -> None:
+        """The first confirming run is nearly always followed by another."""
+        runs = 2 if not search.attempts and search.spent + 2 * next_seconds < search.planned else 1
+        self._pace.expect(runs * (next_seconds + self._seconds_beside_sampling))
+
+    def _confirm(self, candidate: Candidate) -> Attempt:
+        self._confirmed += 1
+        label = _("Trying faster settings ({number})").format(number=self._confirmed)
+        measured, pairs = self._run_and_judge(label, candidate.levers)
+        timing = _timing(measured)
+        self._seconds_beside_sampling = max(0.0, measured["seconds"] - timing.seconds)
+        has_failed = any(use.obstacle == "fault" for use in Arm.of([measured]).counts.levers)
+        return Attempt(candidate, timing.seconds, -math.inf if has_failed else likeness.score(pairs), (timing, pairs))
+
+    def _with_other_kernel(self, backends: list[str], share: float) -> tuple[float, float]:
+        levers = [{"other-kernel": {"backends": backends, "share": share}}] * len(self._samplers)
+        measured, pairs = self._run_and_judge(_("Measuring how much your workflow varies by itself"), levers)
+        return _timing(measured).seconds, likeness.score(pairs)
+
+    def _run_and_judge(
+        self, label: str, levers: Sequence[Mapping[str, Any]]
+    ) -> tuple[MeasuredRun, tuple[PicturePair, ...]]:
+        measured = self._run(label, {"samplers": [asdict(sampler) for sampler in self._with(levers)]})
+        pairs = likeness.judge(self._comfy, self._plan.graph, self._jobs[0], self._jobs[-1], keep=True)
+        if not pairs:
+            raise cannot_judge()
+        return measured, pairs
+
+    def _run(self, label: str, tuning: Mapping[str, Any]) -> MeasuredRun:
+        self._monitor.emit(Stage(label))
+        graph = self._plan.graph
+        job, measured = self._comfy.run(
+            graph.fresh(),
+            {"enabled": True, "tuning": tuning},
+            self._monitor,
+            time_limit=self._time_limit,
+            on_step=self._pace.on_step,
+            stepping=graph.samplers,
+        )
+        self._jobs.append(job)
+        return measured
+
+    def _with(self, levers: Sequence[Mapping[str, Any]]) -> tuple[TunedSampler, ...]:
+        return tuple(replace(sampler, levers=own) for sampler, own in zip(self._samplers, levers, strict=True))
+
+    def _to_keep(self, winner: Attempt, title: str, reference: MeasuredRun) -> KeptTuning:
+        speedup, device = _timing(reference).seconds / winner.seconds, reference["samplers"][0]["device"]
+        samplers = self._with(winner.candidate.levers)
+        return KeptTuning(uuid.uuid4().hex[:6], title, self._min_psnr, speedup, device, samplers)
+
+
+def _timing(run: MeasuredRun) -> Timing:
+    samplers = run["samplers"]
+    steps = sum(len(one["sampler"]["sigmas"]) - 1 for one in samplers)
+    return Timing(sum(one["seconds"] for one in samplers), sum(one["passes"] for one in samplers), steps)
+
+
+def _options(measured: list[dict[str, Any]]) -> list[list[Candidate]]:
+    """The candidates for each surveyed sampler. One that ran several times, as for tiles, is priced for all of them."""
+    options, fixed_seconds = [], sum(one["seconds"] for one in measured)
+    for first in (one for one in measured if "survey" in one):
+        seconds = sum(one["seconds"] for one in measured if one["sampler"] == first["sampler"])
+        fixed_seconds -= seconds
+        options.append(
+            [
+                Candidate((option["levers"],), option["seconds"] * seconds / first["seconds"], option["error"])
+                for option in first["survey"]["options"]
+            ]
+        )
+    return [*options, [Candidate((), max(0.0, fixed_seconds))]]
+
+
+def _left_out(surveys: list[dict[str, Any]], search: Search) -> tuple[LeverUse, ...]:
+    """Why each lever that the winner lacks is not in it."""
+    obstacles = {name: reason for survey in reversed(surveys) for name, reason in survey["obstacles"].items()}
+    obstacles |= {name: "spoils" for options in search.options for one in options for name in one.names}
+    for attempt in search.attempts:
+        if attempt.score == -math.inf:
+            obstacles |= dict.fromkeys(attempt.candidate.names, "fault")
+        elif attempt.score >= search.target and not search.winner:
+            obstacles |= dict.fromkeys(attempt.candidate.names, "slower")
+    used = search.winner.candidate.names if search.winner else frozenset()
+    return tuple(LeverUse(name, reason) for name, reason in obstacles.items() if name not in used)
+
+
+def _other_backends(counts: Counts) -> list[str]:
+    """Exact backends that differ from what served the reference run. ComfyUI's own attention tries flash first."""
+    served = {"sdpa-flash" if name == PYTORCH.name else name for name in counts.by_backend}
+    exact = [name for name, backend in BACKENDS.items() if not backend.quantises and backend != PYTORCH]
+    return exact if served - set(exact) else [name for name in exact if name not in served]
+
+
+def _size(pairs: Sequence[PicturePair], latent_shape: Sequence[int]) -> str:
+    """That of the result, or of the latent where no result was looked at."""
+    size = next((pair.size for pair in pairs if pair.size), None)
+    return " × ".join(map(str, size)) if size else _("latent {size}").format(size=" × ".join(map(str, latent_shape)))
