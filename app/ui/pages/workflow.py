@@ -117,7 +117,8 @@ class WorkflowPage(Page):
 
     def _tuning_head(self, layout: Layout, found: Tuning) -> MaybeWidget:
         def keep() -> None:
-            change(self, lambda: found.tuning and keep_tuning(layout, found.tuning))
+            if tuning := found.tuning:
+                change(self, lambda: keep_tuning(layout, tuning))
 
         is_kept = any(found.tuning and tuning.id == found.tuning.id for tuning in kept_tunings(layout))
         detail = found.detail
