@@ -11,7 +11,7 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
-from app.jobs import results
+from app.jobs import workflow_results
 from app.jobs.inspect import load_machine
 from app.jobs.node import require_node
 from app.workflow.arms import run_arms
@@ -78,7 +78,7 @@ def compare(
             quick=wanted.quick,
         )
     found = replace(found, shared_card=opened.shared_card)
-    results.remember(opened.layout, found)
+    workflow_results.remember(opened.layout, found)
     return found
 
 
@@ -127,7 +127,7 @@ def open_workflow(
 
 
 def save_report(comparison: Comparison, path: Path | None = None) -> Path:
-    return results.save_report(comparison, path)
+    return workflow_results.save_report(comparison, path)
 
 
 def _last_generated(running: Running | None, outputs: Path) -> Workflow:

@@ -7,7 +7,7 @@ from pathlib import Path
 from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.machine import Layout, Machine
-from app.jobs import results
+from app.jobs import workflow_results
 from app.jobs.compare import PaidNodes, Wanted, open_workflow, refuse_to_pay
 from app.jobs.node import keep_tuning, read_settings
 from app.jobs.plan import make_plan
@@ -35,7 +35,7 @@ def tune(
     advice = [*found.advice, *(["cuda-13"] if _could_have_cuda_13(opened.machine) else [])]
     advice += [] if read_settings(opened.layout).enabled else ["node-off"]
     found = replace(found, advice=tuple(advice), shared_card=opened.shared_card)
-    results.remember(opened.layout, found)
+    workflow_results.remember(opened.layout, found)
     if keeps and found.tuning:
         keep_tuning(opened.layout, found.tuning)
     return found

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import comfy.lora
 import comfy.model_management
 import comfy.nested_tensor
 import comfy.sd
@@ -106,4 +107,25 @@ class VideoPart:
         return ({"samples": video + audio.mean()},)  # so that spoilt audio shows too
 
 
-NODE_CLASS_MAPPINGS = {kind.__name__: kind for kind in (RandomModel, EmptyAudioAndVideo, VideoPart)}
+class RandomLora:
+    """Changes every matrix in the blocks, as a LoRA does."""
+
+    RETURN_TYPES, FUNCTION, CATEGORY = ("MODEL",), "patch", "test"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"model": ("MODEL",), "strength": ("FLOAT", {})}}
+
+    def patch(self, model, strength):
+        generator, file, names = torch.Generator().manual_seed(1), {}, {}
+        for key, weight in model.model.state_dict().items():
+            if weight.dim() == 2 and "blocks" in key:
+                names[key] = key
+                file[f"{key}.lora_up.weight"] = torch.randn(len(weight), 4, generator=generator) / 2
+                file[f"{key}.lora_down.weight"] = torch.randn(4, weight.shape[1], generator=generator) / 32
+        model = model.clone()
+        model.add_patches(comfy.lora.load_lora(file, names), strength)
+        return (model,)
+
+
+NODE_CLASS_MAPPINGS = {kind.__name__: kind for kind in (RandomModel, RandomLora, EmptyAudioAndVideo, VideoPart)}

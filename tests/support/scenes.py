@@ -8,7 +8,7 @@ from app.core.events import Progress, Stage
 from app.core.machine import Gpu
 from app.core.plan import Origin, Part
 from app.core.report import BackendResult, Check, Race, Report, Verdict
-from app.jobs import results
+from app.jobs import workflow_results
 from app.jobs.compare import PaidNodes
 from app.jobs.install import propose
 from tests.support.comparisons import comparison, png, tuning
@@ -66,7 +66,7 @@ class Pc:
 
     def _tune(self, folder, wanted, min_psnr, monitor, consent):
         found = tuning(min_psnr)
-        results.remember(locate(folder), found)
+        workflow_results.remember(locate(folder), found)
         return found
 
     def _verify(self, machine, monitor):

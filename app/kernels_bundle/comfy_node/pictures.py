@@ -12,6 +12,7 @@ from torch.nn import functional
 
 _MOST_FRAMES, _LONGEST_SIDE = 5, 1280
 _MOST_BYTES = 2**29
+_USUAL_SAMPLE_RATE = 44100
 _WINDOW = 7
 _BLACK = 3 / 255
 _NOISE = 0.25  # neighbouring pixels of a real picture correlate above 0.8
@@ -46,7 +47,7 @@ def captured(value: Any) -> Captured | None:
     if audio is None or not audio["waveform"].numel():
         return None if frames is None else Captured(frames, fps, size=size)
     sound = audio["waveform"].detach().float().cpu().nan_to_num(0, 0, 0).flatten(0, -2)
-    return Captured(frames, fps, sound, int(audio["sample_rate"]), size)
+    return Captured(frames, fps, sound, int(audio.get("sample_rate", _USUAL_SAMPLE_RATE)), size)
 
 
 def sample_frames(value: Any) -> torch.Tensor | None:

@@ -6,11 +6,11 @@ from pathlib import Path
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
-from app.jobs import results
+from app.jobs import workflow_results
 from app.jobs.compare import PaidNodes, Wanted, compare
 from app.jobs.node import keep_tuning, kept_tunings
-from app.jobs.results import WorkflowResult
 from app.jobs.tune import NEWER_TORCH, tune
+from app.jobs.workflow_results import WorkflowResult
 from app.tuning.outcome import ADVICE, LIKENESSES, USUAL_PSNR, Tuning
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice
@@ -18,7 +18,7 @@ from app.ui.kit.layouts import MaybeWidget, row
 from app.ui.kit.panels import banner, empty_state, hero, item, listing
 from app.ui.node_view import change, node_section, tunings_section
 from app.ui.page import Page
-from app.ui.workflow_results import comparison_parts, tuning_parts
+from app.ui.workflow_view import comparison_parts, tuning_parts
 from app.workflow.comparison import Comparison
 from app.workflow.files import SUFFIXES
 
@@ -44,7 +44,7 @@ class WorkflowPage(Page):
             return [empty_state("workflow", _("Install Sage first"), detail, home)]
         layout = self.session.overview.layout
         if self._found is None or self._found[0].comfy_dir != layout.comfy_dir:
-            self._found = layout, results.recall(layout)
+            self._found = layout, workflow_results.recall(layout)
         found = self._found[1]
         if isinstance(found, Tuning):
             parts = [self._tuning_head(layout, found), *map(self._advice, found.advice), *tuning_parts(found)]
@@ -138,13 +138,16 @@ class WorkflowPage(Page):
 
     def _report_buttons(self, found: WorkflowResult) -> list[Button]:
         def save_as(path: Path) -> None:
-            change(self, lambda: self.tell("ok", _("Report: {path}").format(path=results.save_report(found, path))))
+            change(
+                self,
+                lambda: self.tell("ok", _("Report: {path}").format(path=workflow_results.save_report(found, path))),
+            )
 
         def save() -> None:
             dialogs.pick_new_file(self, _("Save the report"), "SageUp-report.html", save_as)
 
         def show() -> None:
-            change(self, lambda: dialogs.reveal(results.save_report(found)))
+            change(self, lambda: dialogs.reveal(workflow_results.save_report(found)))
 
         return [Button(_("Open the report"), show, "large"), Button(_("Save the report"), save, "large")]
 
@@ -201,6 +204,6 @@ class WorkflowPage(Page):
         self.redraw()
 
     def _dismiss(self, layout: Layout) -> None:
-        results.discard(layout)
+        workflow_results.discard(layout)
         self._found = layout, None
         self.redraw()

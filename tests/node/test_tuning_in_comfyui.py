@@ -1,0 +1,354 @@
+"""Tuning in a real ComfyUI, on a trained model and on tiny ones with random weights."""
+
+import json
+import math
+import statistics
+import subprocess
+import threading
+from dataclasses import asdict, replace
+
+import httpx
+import pytest
+
+from app.cli.main import run
+from app.core.errors import Cancelled
+from app.core.events import Monitor, Notice, Progress, Stage
+from app.jobs.compare import Wanted, compare
+from app.jobs.node import keep_tuning, kept_tunings, last_run, switch_tuning
+from app.jobs.tune import tune
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning, sampler_from
+from app.workflow import likeness
+from app.workflow.files import read_workflow
+from app.workflow.graph import prepare
+from tests.support.comfyui import Install
+from tests.support.trees import snapshot
+
+pytestmark = pytest.mark.xdist_group("tuning")
+DOWNLOAD = "import huggingface_hub as hub; print(hub.hf_hub_download('google/ddpm-cifar10-32', '{}'))"
+
+
+@pytest.fixture(scope="module")
+def shared(comfy_rig, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuning")
+    install = Install(comfy_rig, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAGEUP_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("SAGEUP_CONFIG_DIR", str(folder / "config"))
+        install.add_node()
+        try:
+            install.start()
+            yield install
+        finally:
+            install.stop()
+
+
+@pytest.fixture(scope="module")
+def weights(shared):
+    command = [shared.layout.python, "-B", "-c", DOWNLOAD.format("diffusion_pytorch_model.safetensors")]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture
+def install(shared, capsys):
+    shared.start()
+    for name in ("node-tunings.json", "profile.json"):
+        (shared.layout.state_dir / name).unlink(missing_ok=True)
+    shared.comfy.request("/test/levers", [])
+    capsys.readouterr()
+    return shared
+
+
+def as_file(folder, graph):
+    (folder / "workflow.json").write_text(json.dumps(graph))
+    return folder / "workflow.json"
+
+
+def tuned(install, folder, capsys, graph, *options):
+    assert run(["tune", str(install.root), str(as_file(folder, graph)), "--json", *options]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def pictures(install, graph):
+    """The passes that the trained model made, and each picture's bytes."""
+    install.comfy.request("/test/ddpm")
+    install.generate(graph)
+    made = install.comfy.request("/test/ddpm")
+    return made["passes"], made["pictures"]
+
+
+def psnrs(these, those):
+    errors = (
+        statistics.fmean((a - b) ** 2 for a, b in zip(*pair, strict=True)) for pair in zip(these, those, strict=True)
+    )
+    return [10 * math.log10(255**2 / max(error, 1e-9)) for error in errors]
+
+
+def wan(install, steps=12, **between):
+    graph = install.graph(**between)
+    graph["5"]["inputs"] |= {"steps": steps, "cfg": 3}
+    return graph
+
+
+class Bench:
+    """Runs one workflow with levers of the test's choice, which need not be faster here."""
+
+    def __init__(self, install, graph):
+        self._comfy, self._graph = install.comfy, prepare(graph, install.comfy.request("/object_info"))
+        self._job, reference = self._run({"survey": True})
+        self.surveys = [one["survey"] for one in reference["samplers"]]
+        self.samplers = [sampler_from(one["sampler"]) for one in reference["samplers"]]
+
+    def attempt(self, *levers):
+        samplers = [asdict(replace(one, levers=own)) for one, own in zip(self.samplers, levers, strict=True)]
+        job, measured = self._run({"samplers": samplers})
+        return measured, likeness.score(likeness.judge(self._comfy, self._graph, self._job, job, keep=True))
+
+    def forecast(self, passes, sampler=0):
+        options = (option["levers"] for option in self.surveys[sampler]["options"])
+        return next(one for one in options if one.keys() == {"forecast"} and len(one["forecast"]["passes"]) == passes)
+
+    def keep(self, install, *levers):
+        samplers = tuple(replace(one, levers=own) for one, own in zip(self.samplers, levers, strict=True))
+        keep_tuning(install.layout, KeptTuning("mine", "Mine", 30, 2, "cpu", samplers))
+
+    def _run(self, tuning):
+        return self._comfy.run(self._graph.fresh(), {"enabled": True, "tuning": tuning}, Monitor(), time_limit=600)
+
+
+def uses(install):
+    return {use.lever: use.obstacle for use in last_run(install.layout).counts.levers}
+
+
+@pytest.mark.timeout(1800)
+def test_a_trained_model_is_tuned_cheaply_holds_on_other_seeds_and_beats_its_rivals(install, weights, tmp_path, capsys):
+    others = install.ddpm_graph(weights, batch=20, seed=1000)
+    _, right = pictures(install, others)
+    found = tuned(install, tmp_path, capsys, install.ddpm_graph(weights), "--min-psnr", "30", "--keep")
+    assert install.comfy.request("/test/ddpm")["passes"] <= 3 * 30
+    assert found["levers"] == ["forecast"] and found["psnr"] >= 30
+
+    passes, ours = pictures(install, others)
+    assert passes == found["after"]["passes"] <= 15
+    assert "Tuned: forecast steps." in install.log.read_text("utf-8").splitlines()[-2]
+    assert sum(psnr >= 27 for psnr in psnrs(right, ours)) >= 18
+
+    switch_tuning(install.layout, found["id"], enabled=False)
+    _, fewer_steps = pictures(install, install.ddpm_graph(weights, batch=20, seed=1000, steps=passes))
+    for threshold in (3, 1.5, 0.8, 0.4, 0.2, 0.1):  # the boldest that gives EasyCache no fewer passes than we make
+        cache = {"EasyCache": {"reuse_threshold": threshold, "start_percent": 0.15, "end_percent": 0.95, "verbose": 0}}
+        its_passes, cached = pictures(install, install.ddpm_graph(weights, batch=20, seed=1000, between=cache))
+        if its_passes >= passes:
+            break
+    medians = [statistics.median(psnrs(right, made)) for made in (ours, fewer_steps, cached)]
+    with capsys.disabled():
+        print(
+            f"\n{passes} passes (EasyCache {its_passes}): {medians} dB; ours {sorted(psnrs(right, ours))[:3]} at worst"
+        )
+    assert passes <= its_passes < 30 and medians[0] >= 3 + max(medians[1:])
+
+
+def test_four_steps_have_little_to_gain(install, weights, tmp_path, capsys):
+    found = tuned(install, tmp_path, capsys, install.ddpm_graph(weights, steps=4), "--keep")
+    assert (found["headline"], found["levers"], found["speedup"]) == ("There is little to gain", [], 1)
+    assert {"lever": "forecast", "obstacle": "few-steps"} in found["left_out"]
+    assert (found["kept"], found["psnr"], kept_tunings(install.layout)) == (False, None, [])
+
+
+def test_harmful_levers_are_left_out_and_only_keep_changes_the_picture(install, weights, tmp_path, capsys):
+    graph = install.ddpm_graph(weights, steps=18)
+    right = install.pixels(install.generate(graph, afresh=False))
+    install.comfy.request("/test/levers", ["slower", "spoiling", "failing"])
+    before = snapshot(install.layout.state_dir), snapshot(install.root / "output")
+    found = tuned(install, tmp_path, capsys, graph)
+    assert found["levers"] == ["forecast"] and found["psnr"] >= 30
+    left_out = {use["lever"]: use["obstacle"] for use in found["left_out"]}
+    assert (left_out["slower"], left_out["spoiling"], left_out["failing"]) == ("slower", "spoils", "fault")
+    assert (snapshot(install.layout.state_dir), snapshot(install.root / "output")) == before
+    assert install.pixels(install.generate(graph, afresh=False)) == right
+
+    install.comfy.request("/test/levers", [])
+    kept = tuned(install, tmp_path, capsys, graph, "--keep")["id"]
+    install.stop()
+    install.start()
+    assert install.pixels(install.generate(graph, afresh=False)) != right
+    assert run(["node", str(install.root), "--tuning-off", kept]) == 0
+    assert install.pixels(install.generate(graph, afresh=False)) == right  # though ComfyUI had the tuned one cached
+
+
+@pytest.mark.parametrize("sampler", ["euler", "uni_pc", "dpmpp_2m", "euler_cfg_pp", "heun", "dpm_2", "euler_ancestral"])
+def test_the_forecast_follows_each_sampler_with_cfg(install, sampler):
+    graph = wan(install)
+    graph["5"]["inputs"]["sampler_name"] = sampler
+    bench = Bench(install, graph)
+    (few, coarse), (more, fine) = (bench.attempt(bench.forecast(passes)) for passes in (4, 10))
+    assert [measured["samplers"][0]["passes"] for measured in (few, more)] == [4, 10]
+    assert coarse < fine < math.inf and fine > 30
+
+
+@pytest.mark.parametrize("family", ["h3", "ltx2"])
+def test_the_forecast_takes_audio_with_video(install, family):
+    graph = install.audio_and_video_graph(family)
+    graph["5"]["inputs"]["steps"] = 12
+    bench = Bench(install, graph)
+    measured, score = bench.attempt(bench.forecast(9))
+    assert measured["samplers"][0]["passes"] == 9 and 30 < score < math.inf
+
+
+def test_each_model_of_a_workflow_has_its_own_forecast(install):
+    graph = wan(install, RandomLora={"strength": 0.5})
+    shared = {name: value for name, value in graph["5"]["inputs"].items() if name not in ("seed", "denoise")}
+    shared |= {"steps": 16, "noise_seed": 7}
+    first = {"add_noise": "enable", "start_at_step": 0, "end_at_step": 8, "return_with_leftover_noise": "enable"}
+    second = {"add_noise": "disable", "start_at_step": 8, "end_at_step": 16, "return_with_leftover_noise": "disable"}
+    graph["first"] = {"class_type": "KSamplerAdvanced", "inputs": shared | first | {"model": ["1", 0]}}
+    graph["5"] = {"class_type": "KSamplerAdvanced", "inputs": shared | second | {"latent_image": ["first", 0]}}
+    bench = Bench(install, graph)
+    assert bench.samplers[0].model != bench.samplers[1].model
+    measured, score = bench.attempt(bench.forecast(4), bench.forecast(6, sampler=1))
+    assert [one["passes"] for one in measured["samplers"]] == [4, 6] and score > 30
+
+
+def test_a_prompt_that_sets_in_midway_is_never_forecast_from_before(install):
+    graph = wan(install)
+    plain = Bench(install, graph)
+    levers = plain.forecast(4)
+    for name, text, start, end in (("early", "2", 0, 0.45), ("late", "3", 0.45, 1)):
+        inputs = {"conditioning": [text, 0], "start": start, "end": end}
+        graph[name] = {"class_type": "ConditioningSetTimestepRange", "inputs": inputs}
+    both = {"conditioning_1": ["early", 0], "conditioning_2": ["late", 0]}
+    graph["both"] = {"class_type": "ConditioningCombine", "inputs": both}
+    graph["5"]["inputs"]["positive"] = ["both", 0]
+    assert Bench(install, graph).attempt(levers)[0]["samplers"][0]["passes"] > 4
+
+
+def test_what_is_kept_adapts_or_stands_down(install):
+    def passes(graph):
+        install.generate(graph)
+        return sum(last_run(install.layout).counts.by_backend.values()) // 4
+
+    bench = Bench(install, wan(install, 20, RandomLora={"strength": 0.5}))
+    bench.keep(install, bench.forecast(8))
+    assert (passes(wan(install, 20, RandomLora={"strength": 0.5})), uses(install)) == (8, {"forecast": ""})
+    larger = wan(install, 40, RandomLora={"strength": 0.5})
+    larger["4"]["inputs"]["width"] = 192
+    assert 8 <= passes(larger) <= 10
+    assert (passes(wan(install, 8, RandomLora={"strength": 0.5})), uses(install)) == (8, {"forecast": "few-steps"})
+    for other_weights in (wan(install, 20), wan(install, 20, RandomLora={"strength": 0.6})):
+        assert (passes(other_weights), uses(install)) == (20, {})
+
+    other_sampler = wan(install, 20, RandomLora={"strength": 0.5})
+    other_sampler["5"]["inputs"]["sampler_name"] = "uni_pc"
+    assert (passes(other_sampler), uses(install)) == (20, {"forecast": "other-sampler"})
+    cache = {"reuse_threshold": 0, "start_percent": 0.15, "end_percent": 0.95, "verbose": False}
+    for node in ("EasyCache", "LazyCache"):
+        install.generate(wan(install, 20, RandomLora={"strength": 0.5}, **{node: cache}))
+        assert uses(install) == {"forecast": "own-cache"}
+
+
+@pytest.mark.parametrize("lever", ["failing", "giving_nan"])
+def test_a_kept_lever_that_fails_ends_in_the_untuned_picture(install, lever):
+    right = install.pixels(install.generate(wan(install)))
+    bench = Bench(install, wan(install))
+    install.comfy.request("/test/levers", [lever])
+    bench.keep(install, bench.forecast(6) | {lever: {}})
+    redone = install.log.read_text("utf-8").count("redone untuned")
+    for _run in range(2):
+        assert install.pixels(install.generate(wan(install))) == right
+        assert uses(install) == {"forecast": "fault", lever: "fault"}
+    assert install.log.read_text("utf-8").count("redone untuned") == redone + 1
+
+
+@pytest.mark.parametrize("name", ["wan-tiny", "flux-tiny"])
+def test_int8_layers_hold_the_lora_and_leave_the_model_as_it_was(install, name):
+    graph = install.graph(name, RandomLora={"strength": 1})
+    right, files = install.pixels(install.generate(graph)), snapshot(install.root / "models")
+    bench = Bench(install, graph)
+    measured, score = bench.attempt({"int8": {}})
+    assert measured["counts"]["levers"] == [{"lever": "int8", "obstacle": ""}]
+    assert 35 < score < math.inf  # without the LoRA it would be under 25
+    assert install.pixels(install.generate(graph)) == right
+    assert snapshot(install.root / "models") == files
+
+
+def test_the_floor_is_measured_with_another_kernel(install):
+    install.measure()
+    measured, _score = Bench(install, wan(install)).attempt({"other-kernel": {"backends": ["pytorch"], "share": 0.25}})
+    served = {(row["backend"], row["reason"]): row["calls"] for row in measured["counts"]["served"]}
+    assert served["pytorch", "restricted"] == 3 * 2 and served["sdpa-flash", ""] == 9 * 2
+
+
+@pytest.mark.parametrize("kind", ["mkv", "webm"])
+def test_a_video_is_read_tuned_and_played(install, tmp_path, kind):
+    graph = wan(install, 20)
+    graph["4"]["inputs"]["length"] = 25
+    inputs = {"images": ["6", 0], "filename_prefix": "clip", "codec": "vp9", "fps": 8, "crf": 32}
+    graph["7"] = {"class_type": "SaveWEBM", "inputs": inputs}
+    saved = install.generate(graph, afresh=False)
+    if kind == "mkv":
+        script = "import av, sys; i, o = av.open(sys.argv[1]), av.open(sys.argv[2], 'w'); o.metadata.update(i.metadata)"
+        script += "; o.add_stream_from_template(i.streams[0]); o.start_encoding(); o.close()"
+        subprocess.run([install.layout.python, "-B", "-c", script, saved, tmp_path / "clip.mkv"], check=True)
+        assert read_workflow(tmp_path / "clip.mkv").graph == graph
+        return
+    events = []
+    found = tune(install.root, Wanted(saved), 24, Monitor(events.append))
+    (pair,) = found.pairs
+    assert pair.animation[8:12] == b"WEBP" and pair.animation.count(b"ANMF") == 7
+    assert pair.flicker and pair.worst_frame <= pair.psnr and found.size == "16 × 16 × 7"
+    assert any(isinstance(event, Notice) and "This will take about" in event.text for event in events)
+
+
+def test_a_quick_comparison_makes_three_runs(install, tmp_path):
+    jobs = install.log.read_text("utf-8").count("got prompt")
+    found = compare(install.root, Wanted(as_file(tmp_path, wan(install)), quick=True), Monitor())
+    assert install.log.read_text("utf-8").count("got prompt") == jobs + 3
+    assert (found.before.runs, found.after.runs, found.similarity) == (1, 1, 1)
+
+
+def test_cancel_stops_a_confirming_run_and_the_node_forgets_the_reference(install, tmp_path, monkeypatch):
+    cancelled, stages, forgotten, request = threading.Event(), [], [], type(install.comfy).request
+
+    def cancel_in_second_run(event):
+        stages.extend([event.title] if isinstance(event, Stage) else [])
+        if isinstance(event, Progress) and stages[-1].startswith("Trying"):
+            cancelled.set()
+
+    def spy(self, path, body=None, **options):
+        forgotten.extend(body["jobs"] if path == "/sageup/forget" else [])
+        return request(self, path, body, **options)
+
+    monkeypatch.setattr(type(install.comfy), "request", spy)
+    with pytest.raises(Cancelled):
+        tune(
+            install.root,
+            Wanted(as_file(tmp_path, wan(install, 8, Slow={}))),
+            20,
+            Monitor(cancel_in_second_run, cancelled),
+        )
+    install.wait(install.comfy.is_idle, 30)
+    assert install.comfy.request(f"/sageup/trials/{forgotten[0]}") is None
+
+
+def test_routes_switch_a_tuning_refuse_what_is_too_large_and_forget(install):
+    def post(path, **how):
+        return httpx.post(f"{install.comfy.address}/sageup/{path}", trust_env=False, **how)
+
+    bench = Bench(install, wan(install))
+    bench.keep(install, bench.forecast(6))
+    install.generate(wan(install))
+    (listed,) = install.comfy.request("/sageup/tunings")
+    assert (listed["levers"], listed["enabled"], listed["in_last_run"]) == (["forecast"], True, True)
+    off = {"id": "mine", "enabled": False}
+    assert post("tunings", json=off | {"enabled": "no"}).status_code == 400
+    assert post("tunings", json=off | {"id": "other"}).status_code == 404
+    assert post("tunings", content=json.dumps(off)).status_code == 403
+    assert kept_tunings(install.layout)[0].enabled
+    assert post("tunings", json=off).json() == [listed | {"enabled": False}]
+    assert not kept_tunings(install.layout)[0].enabled
+
+    assert post("likeness", json={"before": "x" * 2**16}).status_code == 413
+    assert post("likeness", content=iter([b" " * 2**16, b"{}"])).status_code == 413
+    assert post("likeness", content=b"[").status_code == 400
+    token = post("handovers", json={"nodes": []}).json()["token"]
+    post(f"handovers/{token}", json={"prompt": {}})
+    assert [install.comfy.request(f"/sageup/handovers/{token}?answer") for _ask in range(2)] == [{"prompt": {}}, None]
