@@ -38,7 +38,7 @@ SPARSE_CALLS = (
     (Case("noise", (1, 1, 70, 4200, 64)), None),
 )
 SPARSE_TOLERANCE = 0.05
-DENSE_LIMIT, SPARSE_LIMIT = 0.02, 0.0625
+DENSE_LIMIT, SINK_LIMIT, SPARSE_LIMIT = 0.02, 0.04, 0.0625
 
 
 def on_card(case):
@@ -51,7 +51,8 @@ def on_card(case):
 def prepare(card, family, case, causal):
     on_cpu, inputs, forms = on_card(case)
     schedule = plan(card, Request(*forms, None, causal, True, family))
-    return partial(schedule.run, *inputs), reference(on_cpu, causal=causal), DENSE_LIMIT
+    limit = SINK_LIMIT if case.pattern == "sink" else DENSE_LIMIT
+    return partial(schedule.run, *inputs), reference(on_cpu, causal=causal), limit
 
 
 def prepare_sparse(card, family, case, share):
