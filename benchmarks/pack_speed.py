@@ -167,7 +167,8 @@ def warm_up(eager, compiled, graphs, pack_graphs, seconds):
     """Returns the families whose two compiled arms were ready in time, and stops the others."""
 
     def warm_eager():
-        for name, graph in (*((family, graphs[family, "eager"]) for family in HEADS), *pack_graphs.items()):
+        plain = {family: graph for (family, mode), graph in graphs.items() if mode == "eager"}
+        for name, graph in (plain | pack_graphs).items():
             with survived(f"warming up {name}"):
                 eager.run(graph, OFF)
 
@@ -195,7 +196,8 @@ def race_packs(comfy, plain_graph, pack_graphs):
 
 
 def measure(options, eager, compiled):
-    graphs = {(family, "eager"): workflow(family, options.tiny) for family in HEADS}
+    families = options.compiled if options.only_compiled else HEADS
+    graphs = {(family, "eager"): workflow(family, options.tiny) for family in families}
     compiling = {"patch": "TorchCompileModel", "backend": "inductor"}
     graphs |= {(family, "compiled"): workflow(family, options.tiny, **compiling) for family in HEADS}
     pack_graphs = {
@@ -220,10 +222,10 @@ def measure(options, eager, compiled):
 
     race_all({"on, nothing routable": ON})
     write_empty_profile(profile, eager.request("/benchmark/figures")["fingerprint"])
-    for graph in (*(graphs[family, "eager"] for family in HEADS), *pack_graphs.values()):
+    for graph in (*(graphs[family, "eager"] for family in families), *pack_graphs.values()):
         with survived("a first routed run"):
             eager.run(graph, ON)
-    eager.run(graphs["flux", "eager"], OFF)  # a run begins only when the measuring has ended
+    eager.run(graphs[list(families)[-1], "eager"], OFF)  # a run begins only when the measuring has ended
     if pack_graphs:
         race_packs(eager, graphs["wan", "eager"], pack_graphs)
     race_all({"on": ON, "on, mma.sync only": MMA_ONLY})
