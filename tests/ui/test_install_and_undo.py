@@ -12,7 +12,7 @@ from app.resolver import Wishes
 from app.ui.kit.focus import FocusRing
 from tests.support.shapes import add_packages
 from tests.support.trees import snapshot
-from tests.support.wheels import add_wheels, make_wheel
+from tests.support.wheels import add_wheels, make_wheel, unpack_like_pip
 
 SITE = "python_embeded/Lib/site-packages"
 
@@ -201,3 +201,23 @@ def test_a_launcher_left_asking_for_sage_is_named_and_mended(open_app, pc, tmp_p
     user.click("Make a copy that works")
     assert (root / "run_nvidia_gpu_plain_attention.bat").read_text() == "python main.py"
     assert "run_nvidia_gpu_plain_attention.bat" in user.reads()
+
+
+def test_undo_says_beforehand_what_it_would_break(open_app, root, tmp_path):
+    add_wheels(root, make_wheel(tmp_path, "one"))
+    unpack_like_pip(make_wheel(tmp_path, "later", metadata="Requires-Dist: one\n"), root / SITE)
+    user = open_app()
+    user.click("History")
+    user.click("Undo")
+    assert "later was installed later and needs one" in user.reads() and (root / SITE / "one").exists()
+    user.click("Undo anyway")
+    assert not (root / SITE / "one").exists()
+
+
+def test_undo_does_not_take_back_a_change_that_the_window_has_not_shown(open_app, root, tmp_path):
+    add_wheels(root, make_wheel(tmp_path, "one"))
+    user = open_app()
+    user.click("History")
+    add_wheels(root, make_wheel(tmp_path, "two"))
+    user.click("Undo")
+    assert "To undo: Install two" in user.reads() and (root / SITE / "two").exists()
