@@ -196,7 +196,7 @@ def step_notes(steps: Sequence[Step], target: Target) -> Iterator[str]:
     for step in steps:
         if step.name in clashing:
             yield " ".join((clash_warning(step.name), _("So it is updated too.")))
-        if step.action is Action.INSTALL_WHEEL and step.fallbacks:
+        if step.action is Action.INSTALL_WHEEL and any(spare.name == step.name for spare in step.fallbacks):
             spares = ", ".join(map(_spare, step.fallbacks))
             note = _("If {name} turns out not to fit, these are tried in its place: {spares}.")
             yield note.format(name=label(step.name), spares=spares)

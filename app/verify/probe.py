@@ -90,26 +90,36 @@ def last_error(output: str) -> str:
 
 
 def run_probe(
-    layout: Layout, name: str, monitor: Monitor, *, installed_copy: bool = False, turns: Turns | None = None
+    layout: Layout,
+    name: str,
+    monitor: Monitor,
+    *,
+    installed_copy: bool = False,
+    turns: Turns | None = None,
+    triton_cache: Path | None = None,
+    ahead: str | None = None,
 ) -> Probed:
     """Runs the probe on the card that ComfyUI uses, and in its environment.
 
     With `installed_copy`, the probe comes from the user's own `sageup_kernels`, and so proves that one. With
-    `turns`, it shares the card with other probes.
+    `turns`, it shares the card with other probes. `triton_cache` is a temporary folder that it shares with those
+    that only compile `ahead` of it.
     """
     shapes = json.loads(resource_path("model_shapes.json").read_text(encoding="utf-8"))["shapes"]
     with tempfile.TemporaryDirectory(prefix="sageup-probe-", ignore_cleanup_errors=True) as folder:
         request, records = Path(folder, "request.json"), Path(folder, "records.jsonl")
         launch, models = ComfyUI.of(layout).launch, [shape for shape in shapes if shape["race"]]
         fields = {"probe": name, "models": models, "precision": precision_of(launch), "takes_turns": bool(turns)}
-        request.write_text(json.dumps(fields))
+        request.write_text(json.dumps(fields | {"ahead": ahead}))
         records.touch()
         source = "" if installed_copy else str(BUNDLE_DIR)
         command: list[str | Path] = [layout.python, "-s", "-c", _START, source, request, records]
         # A fresh Triton cache, so that this Python's compiler and headers are what is tested. Its name is relative,
         # because Triton reads the variable in Windows' code page and then takes those bytes for UTF-8.
-        env = probe_environment(launch) | {"TRITON_CACHE_DIR": "triton-cache"}
-        usher = _Usher(name, records, turns or Turns())
+        env = probe_environment(launch) | {
+            "TRITON_CACHE_DIR": f"../{triton_cache.name}" if triton_cache else "triton-cache"
+        }
+        usher = _Usher(f"{name} {ahead}" if ahead else name, records, turns or Turns())
         try:
             finished = run_child(
                 command,

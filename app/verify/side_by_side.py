@@ -1,9 +1,12 @@
 """Runs all the probes of one test, as many at a time as the PC has room for."""
 
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -11,7 +14,7 @@ import psutil
 from app.core.events import Monitor, Progress
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
-from app.kernels_bundle.sageup_kernels.table import point_name
+from app.kernels_bundle.sageup_kernels.table import AHEAD_PARTS, SAGE, point_name
 from app.verify.backends import BASELINE, Backend
 from app.verify.probe import Probed, run_probe
 from app.verify.startup import Startup, check_startup
@@ -44,10 +47,6 @@ def probe_all(
         finally:
             turns.times_to_beat = times
 
-    def start() -> Startup | None:
-        with turns.checking("start", stop):
-            return check_startup(layout, stop, on_gpu=True)
-
     first = None
     if not (machine.gpu and machine.gpu.vendor == "nvidia" and "+cpu" not in machine.packages.get("torch", "")):
         first = baseline(monitor)  # it will hardly find a card, and then nothing else is worth starting
@@ -58,14 +57,24 @@ def probe_all(
     # Those that compile take longest, so they go first.
     names = [backend.name for backend in sorted(rivals, key=lambda one: (not one.is_ours, not one.quantises))]
     names += [TRITON_PROBE] if machine.packages.keys() & {"triton", "triton-windows"} else []
-    with ThreadPoolExecutor(_room_for_probes(machine)) as pool:
+    room = _room_for_probes(machine)
+    # SageAttention compiles a Triton kernel for most sizes of call, which idle cores can do ahead of it.
+    parts_ahead = AHEAD_PARTS if SAGE in rivals and room >= len(names) + 2 + len(AHEAD_PARTS) else ()
+    with (
+        tempfile.TemporaryDirectory(prefix="sageup-triton-", ignore_cleanup_errors=True) as cache,
+        ThreadPoolExecutor(room) as pool,
+    ):
+
+        def submit(name: str, ahead: str | None = None) -> Future[Probed]:
+            shared = Path(cache) if name == SAGE.name else None
+            probe = partial(run_probe, installed_copy=name in ours, turns=turns, triton_cache=shared, ahead=ahead)
+            return pool.submit(probe, layout, name, stop)
+
         try:
             probes = {BASELINE.name: pool.submit(lambda: first or baseline(stop))}
-            for name in names:
-                probes[name] = pool.submit(run_probe, layout, name, stop, installed_copy=name in ours, turns=turns)
-            startup = pool.submit(start if with_a_start else lambda: None)
-            everything: list[Future[Any]] = [*probes.values(), startup]
-            _follow(everything, monitor)
+            probes |= {name: submit(name) for name in names}
+            startup = pool.submit(lambda: check_startup(layout, stop, on_gpu=True) if with_a_start else None)
+            _follow([*probes.values(), startup, *(submit(SAGE.name, part) for part in parts_ahead)], monitor)
         finally:
             stop.cancelled.set()
             pool.shutdown(cancel_futures=True)

@@ -4,14 +4,9 @@ Loading and compiling need no turn. Any number of probes may check results at on
 the card to itself.
 """
 
-import contextlib
 import threading
-from collections.abc import Iterator
 
-from app.core.events import Monitor
 from app.kernels_bundle.sageup_kernels.table import PYTORCH, STEPS_ALONE
-
-_POLL_SECONDS = 0.05
 
 
 class Turns:
@@ -36,17 +31,6 @@ class Turns:
         with self._lock:
             self._on_the_card.pop(name, None)
             self._waiting.pop(name, None)
-
-    @contextlib.contextmanager
-    def checking(self, name: str, monitor: Monitor) -> Iterator[None]:
-        """Holds a shared turn for the length of the block."""
-        try:
-            while not self.ask(name, "check"):
-                monitor.cancelled.wait(_POLL_SECONDS)
-                monitor.check_cancelled()
-            yield
-        finally:
-            self.leave(name)
 
     def _may(self, name: str, step: str) -> bool:
         if step not in STEPS_ALONE:

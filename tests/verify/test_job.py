@@ -124,6 +124,15 @@ def test_probes_check_side_by_side_and_race_alone(scripted, monkeypatch):
     assert races[0] == ("pytorch", "0") and {known for _name, known in races[1:]} == {"1"} and len(races) == 8
 
 
+def test_spare_cores_share_sages_triton_cache_and_decide_nothing(scripted, monkeypatch):
+    monkeypatch.setattr("app.verify.side_by_side._room_for_probes", lambda machine: 16)
+    scripted.add(torch="2.9.1", sageattention="2.2.0")
+    cache = "Path(os.environ['TRITON_CACHE_DIR'])"
+    fill = f"request['ahead'] and ({cache}.joinpath(request['ahead']).touch(), os._exit(3))"
+    scripted.script(sageattention=whole(fill, f"while len(os.listdir({cache})) < 2: time.sleep(0.01)", check()))
+    assert report_on(scripted).failed_parts == set()
+
+
 def test_a_card_that_only_the_driver_sees_is_named(scripted, monkeypatch):
     monkeypatch.setattr("app.detect.gpus._from_nvml", lambda: ([Gpu("RTX 4090", "nvidia", (8, 9))], None))
     scripted.add(torch="2.9.1")

@@ -18,7 +18,7 @@ from sageup_kernels.probes import backend, race
 from sageup_kernels.probes.cases import Case, Inputs
 from sageup_kernels.router.kinds import Kind
 from sageup_kernels.router.profile import Policy, read_profile
-from sageup_kernels.table import point_name
+from sageup_kernels.table import AHEAD_PARTS, point_name
 from sageup_kernels.variants import tilings
 
 MODELS = [shape for shape in json.loads(resource_path("model_shapes.json").read_bytes())["shapes"] if shape["race"]]
@@ -132,6 +132,18 @@ def test_a_fast_card_races_the_largest_models_with_what_can_win(monkeypatch):
     races = judging.races(card.test(["pytorch", "sdpa-efficient", "sageup-mma"], None))
     assert len(races) == len(MODELS)
     assert {tuple(race.times_ms) for race in races} == {("pytorch", "sageup-mma")}
+
+
+def test_compiling_ahead_makes_the_calls_that_the_race_will_make(monkeypatch):
+    SlowCard(monkeypatch, (9, 0), lambda name: 200)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (70 * 2**30, 80 * 2**30))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(multi_processor_count=132))
+    raced = {each["shape"] for each in backend.probe_backend("sageattention", MODELS) if each["type"] == "time"}
+    made = set()
+    monkeypatch.setattr(Case, "inputs", lambda case: made.add(case.shape) or empty_inputs(case))
+    for part in AHEAD_PARTS:
+        list(backend.compile_ahead("sageattention", part, MODELS, None))
+    assert made >= raced > set()
 
 
 def test_nvrtc_is_found_in_nvidias_windows_wheels(tmp_path, monkeypatch):

@@ -299,10 +299,13 @@ class ProbeRequest(TypedDict):
     models: list[ModelShape]
     precision: str | None
     """The type in which this ComfyUI computes, if that is not each model's own."""
+    ahead: str | None
+    """One of `AHEAD_PARTS`, for a process that only compiles ahead of the backend's probe."""
     takes_turns: bool
     """Whether the probe waits for `turn_file` before each step that uses the card."""
 
 
+AHEAD_PARTS = ("grid", "models")
 STEPS_ALONE = frozenset({"tune", "race"})
 """The steps of a probe that need the card to themselves. "check" can share it, and "compile" does not use it."""
 

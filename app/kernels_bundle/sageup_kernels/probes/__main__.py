@@ -14,7 +14,7 @@ import torch
 
 from ..fingerprint import fingerprint
 from ..table import ProbeRequest, turn_file
-from .backend import probe_backend
+from .backend import compile_ahead, probe_backend
 from .cpu import probe_cpu, probe_package
 
 _POLL_SECONDS = 0.02
@@ -34,6 +34,8 @@ def _records(request: ProbeRequest, to_beat: Mapping[str, float]) -> Iterator[Ma
             from .compiling import probe_compile
 
             yield from probe_compile()
+        elif part := request.get("ahead"):
+            yield from compile_ahead(request["probe"], part, request["models"], request.get("precision"))
         else:
             yield from probe_backend(request["probe"], request["models"], request.get("precision"), to_beat)
     elif request["probe"] == "pytorch":

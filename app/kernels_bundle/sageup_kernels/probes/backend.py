@@ -15,7 +15,7 @@ from ..tuning import precompile, tune
 from ..variants import TUNED_HEAD_DIMS, WGMMA_HEAD_DIMS, Type, Variant, tilings
 from . import sparse
 from .cases import PATTERNS, REPORTED, SHORT, Case, Shape, reference, relative_error
-from .race import GRID, Race, has_room
+from .race import Race, grid_for, has_room
 
 Record = dict[str, Any]
 
@@ -26,6 +26,7 @@ _COARSE_LIMIT = 0.25
 _OWN_FAMILIES = {OWN_MMA.name: "mma", OWN_WGMMA.name: "wgmma"}
 _ELEMENTS = {"float16": Type.HALF, "bfloat16": Type.BFLOAT, "float32": Type.FLOAT}
 _KINDS = ((40, "float16"), (80, "float16"), (64, "float16"), (64, "bfloat16"), (128, "float16"), (128, "bfloat16"))
+_MASKED_HEAD_DIMS = (64, 128)  # the others are Stable Diffusion 1's, which uses no masks
 _FAST_CARD_MULTIPROCESSORS = 40
 
 
@@ -72,6 +73,17 @@ def probe_backend(
             race = Race(attend, max(allowed_error(name), _QUANTISED_LIMIT), {} if to_beat is None else to_beat)
             for grid in proved:
                 yield from race.time_kind(grid, _models_like(grid[0], models, precision))
+
+
+def compile_ahead(name: str, part: str, models: list[ModelShape], precision: str | None) -> Iterator[ProbeRecord]:
+    """Makes one of `AHEAD_PARTS` of a backend's later calls, so that its probe finds them in Triton's cache."""
+    attend = backends.load(name)
+    yield {"type": "step", "name": "check"}
+    for dim, dtype in _kinds(precision):
+        kind = _kind_case(dim, dtype)
+        _warm_up(
+            attend, grid_for(dim, dtype, "normal") if part == "grid" else [kind, *_models_like(kind, models, precision)]
+        )
 
 
 def _has_bfloat16() -> bool:
@@ -126,16 +138,20 @@ def _sparse_types() -> list[str]:
     return [dtype for dim, dtype in _kinds(None) if dim == sparse.HEAD_DIM]
 
 
+def _kind_case(dim: int, dtype: str, pattern: str = "normal") -> Case:
+    return Case("kind", (2, 4, 333, 1111, dim), dtype, pattern)
+
+
 def _check_kinds(
     name: str, attend: backends.Attend, kinds: list[tuple[int, str]], proved: list[list[Case]]
 ) -> Iterator[ProbeRecord]:
     """Adds the router's grid to `proved` for each kind of call that the backend gets right."""
     for dim, dtype in kinds:
-        for pattern in ("normal", "key-mask"):
-            result = _check(name, attend, Case("kind", (2, 4, 333, 1111, dim), dtype, pattern))
+        for pattern in ("normal", "key-mask") if dim in _MASKED_HEAD_DIMS else ("normal",):
+            result = _check(name, attend, _kind_case(dim, dtype, pattern))
             yield {"type": "kind", "head_dim": dim, "dtype": dtype, "masked": pattern == "key-mask", **result}
             if result["passed"]:
-                proved.append([Case("", (1, *size, dim), dtype, pattern) for size in GRID])
+                proved.append(grid_for(dim, dtype, pattern))
                 _warm_up(attend, proved[-1])
 
 

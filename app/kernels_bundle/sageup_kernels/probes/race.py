@@ -11,15 +11,21 @@ from ..table import TimeRecord, point_name
 from ..timing import median_ms, once_ms
 from .cases import Case, Inputs, reference, relative_error
 
-GRID = ((32, 256, 256), (32, 1024, 1024), (24, 4096, 77), (32, 16384, 512), (24, 4096, 4096), (12, 16384, 16384))
-"""Heads, queries and keys at which each kind is timed for the router."""
-
+_GRID = ((4, 256, 256), (3, 4096, 77), (4, 1024, 1024), (4, 16384, 512), (3, 4096, 4096), (1, 16384, 16384))
+"""Batch, queries and keys at which each kind is timed for the router."""
+_GRID_HEADS = 8  # the same throughout, as Triton kernels are compiled anew for each number of heads
+_UNMASKED_ONLY = (1024, 16384)  # numbers of keys. cuDNN compiles for each size, and masks are rare
 _GRID_BUDGET_MS, _MODEL_BUDGET_MS = 10, 100
 _LONGEST_GRID_MS = 500
 _LONGEST_MODEL_MS = 2000  # Windows resets a display card that is busy for longer
 _ONE_RUN_IS_ENOUGH_MS = 100
 _HOPELESS = 1.25
 """A backend that takes this many times as long as PyTorch will not win on a second look."""
+
+
+def grid_for(dim: int, dtype: str, pattern: str) -> list[Case]:
+    sizes = (size for size in _GRID if pattern == "normal" or size[2] not in _UNMASKED_ONLY)
+    return [Case("", (batch, _GRID_HEADS, queries, keys, dim), dtype, pattern) for batch, queries, keys in sizes]
 
 
 def work_of(case: Case) -> int:
