@@ -28,13 +28,14 @@ def nowhere():
 
 @pytest.fixture
 def refusal(tmp_path, nowhere):
-    def install(root, machine, index=nowhere):
+    def install(root, machine, index=nowhere, *, only=None):
         (tmp_path / "pc.json").write_text(json.dumps(machine))
         env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         env = {name: value for name, value in env.items() if not name.startswith("PIP_")}
         env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index, "all_proxy": nowhere, "PYTHONUTF8": "1"}
         before = snapshot(root)
         command = [sys.executable, "-m", "app.main", "install", root, "--yes", "--machine", tmp_path / "pc.json"]
+        command += ["--only", only] if only else []
         done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, encoding="utf-8")
         assert (done.returncode, done.stdout) == (1, ""), done.stderr
         assert "Nothing was changed or lost." in done.stderr
@@ -65,7 +66,7 @@ def test_a_torch_for_the_cpu_alone(refusal, tmp_path):
 
 def test_no_network(refusal, tmp_path):
     root = portable_shape(tmp_path / "portable", torch=CUDA_TORCH)
-    assert "Check your internet connection" in refusal(root, machine_data(CUDA_TORCH))
+    assert "Check your internet connection" in refusal(root, machine_data(CUDA_TORCH), only="triton")
 
 
 def test_a_wrong_hash(refusal, tmp_path):
@@ -74,4 +75,4 @@ def test_a_wrong_hash(refusal, tmp_path):
     triton = propose(root, Wishes(), tmp_path / "pc.json").plan.steps[0].artifact
     page = f'<a href="/{triton.filename}">{triton.filename}</a>'.encode()
     with serve({"/triton-windows/": page, f"/{triton.filename}": bytes(triton.size)}) as server:
-        assert "checksum is wrong" in refusal(root, machine, server.url)
+        assert "checksum is wrong" in refusal(root, machine, server.url, only="triton")

@@ -73,6 +73,6 @@ def test_an_https_page_never_yields_an_http_link_or_a_short_hash(pieces):
 @given(st.binary(max_size=100))
 def test_any_bytes_can_be_asked_for_a_version_and_a_platform(content):
     assert pe.platform_of(content) in (None, "win_amd64", "win_arm64", "win32")
-    stamped = content + b"\xbd\x04\xef\xfe\x00\x00\x01\x00" + bytes([13, 0, 3, 0, 1, 0, 2, 0])
+    stamped = content.replace(b"\xbd", b"") + b"\xbd\x04\xef\xfe\x00\x00\x01\x00" + bytes([13, 0, 3, 0, 1, 0, 2, 0])
     assert pe.file_version(stamped) == (3, 13, 2, 1)
     assert pe.file_version(stamped[:-1]) is None
