@@ -86,6 +86,7 @@ MOVED: dict[str, str] = {
     "app.resolver.wheels:Wheel": "app.resolver.wheels:PublishedWheel",
     "app.ui.kit.controls:Kind": "app.ui.kit.controls:ButtonStyle",
     "app.ui.kit.layouts:Part": "app.ui.kit.layouts:MaybeWidget",
+    "app.ui.plan_view:extras_list": "app.ui.extras_view:extras_list",
     "app.verify.judging:PROFILE_FORMAT": "app.core.store:PROFILE.version",
     "app.verify.startup:known_flags": "app.comfy.flags:known_flags",
     "app.verify.startup:scratch_flags": "app.comfy.trial:scratch_flags",

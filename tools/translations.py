@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from app.core.i18n import LANGUAGES  # noqa: E402
+from app.kernels_bundle.node_texts import FILES_WITH_TEXTS  # noqa: E402
 
 LOCALE = ROOT / "resources" / "locale"
 TRANSLATED = [code for code in LANGUAGES if code != "en"]
@@ -87,7 +88,7 @@ def _fields(text: str) -> set[tuple[str | None, ...]] | None:
 
 def _texts_in_code(root: Path) -> Iterator[tuple[Path, str | tuple[str, ...]]]:
     for path in sorted((root / "app").rglob("*.py")):
-        if "kernels_bundle" not in path.parts or path.name == "table.py":  # the app reads that one too
+        if "kernels_bundle" not in path.parts or path.as_posix().endswith(FILES_WITH_TEXTS):
             yield from ((path, found[1]) for found in extract.extract_from_file("python", path, _KEYWORDS))
 
 

@@ -20,6 +20,7 @@ from app.detect.packages import read_packages
 from app.download.cache import add_to_cache
 from app.download.fetch import fetch
 from app.kernels_bundle import packing
+from app.kernels_bundle.node_texts import TEXTS_FILE, node_texts
 
 
 def apply_plan(
@@ -102,7 +103,8 @@ def _stage(transaction: Transaction, step: Step, file: Path | None, layout: Layo
             transaction.remove_package(change)
         case Action.INSTALL_NODE:
             files = packing.source_files("comfy_node")
-            transaction.put_folder(change, layout.node_dir, files | {"VERSION": packing.version_of(files).encode()})
+            made = {"VERSION": packing.version_of(files).encode(), TEXTS_FILE: node_texts()}
+            transaction.put_folder(change, layout.node_dir, files | made)
         case Action.CHANGE_FILES:
             written = {Path(one.path): content for one in step.files if (content := _content(one)) is not None}
             transaction.put_files(change, written, {Path(one.path) for one in step.files} - written.keys())

@@ -83,9 +83,13 @@ def watch(layout: Layout, started: Started | None = None) -> Activity:
     return Activity(Phase.STARTING if is_starting else Phase.STOPPED)
 
 
-def stop(comfyui: ComfyUI) -> bool:
+def stop(comfyui: ComfyUI, started: Started | None = None) -> bool:
     """Ends this ComfyUI with all that it started, even in the middle of a job. Returns whether it has gone."""
     family: list[psutil.Process] = []
+    if started and started.process.poll() is None:  # a launcher may not have got as far as ComfyUI
+        with contextlib.suppress(psutil.Error):
+            launcher = psutil.Process(started.process.pid)
+            family += [launcher, *launcher.children(recursive=True)]
     for found in find_processes(comfyui):
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(found.pid)

@@ -22,7 +22,7 @@ from app.comfy.manager_settings import manager_settings
 from app.comfy.running import find_processes
 from app.comfy.scripts.traced import UNKNOWN_MARK
 from app.core.frozen import users_environment
-from app.core.machine import Gpu, Layout, Machine
+from app.core.machine import NODE_FOLDER, Gpu, Layout, Machine
 
 
 class Evidence(StrEnum):
@@ -86,12 +86,12 @@ def launch_as_written(
     if managed := manager_settings(layout):
         flags = parse_flags(managed.arguments, known_flags(layout))
         launch = Launch(None, flags, managed.environment, None, managed.folder, Evidence.LAUNCHER)
-        launch = _without_unmet_flags(launch, layout, packages)
+        launch = without_unmet_flags(launch, layout, packages)
     elif launcher := _likeliest(launchers, has_card):
-        launch = _without_unmet_flags(_launch_of(launcher, layout), layout, packages)
+        launch = without_unmet_flags(_launch_of(launcher, layout), layout, packages)
         copy = next((each for each in launchers if each.path == plain_attention_path(launcher.path)), None)
         if copy and launcher.unmet_flags(packages, layout):
-            launch = _without_unmet_flags(_launch_of(copy, layout), layout, packages)
+            launch = without_unmet_flags(_launch_of(copy, layout), layout, packages)
     if has_card or on_the_cpu(launch.flags) == launch.flags:
         return launch
     is_made_for_cpu = launch.script is not None and "cpu" in launch.script.stem.lower()
@@ -102,6 +102,14 @@ def usual_flags(machine: Machine, layout: Layout) -> Flags:
     """The flags that the install's launcher or manager would pass."""
     has_card = can_use_card(machine.gpu is not None, machine.packages)
     return launch_as_written(layout, find_launchers(layout), machine.packages, has_card=has_card).flags
+
+
+def with_our_node_allowed(launch: Launch) -> Launch:
+    """The same launch, unless it switches our node off with all other custom nodes."""
+    allowed = launch.flags.get("--whitelist-custom-nodes", [])
+    if "--disable-all-custom-nodes" not in launch.flags or NODE_FOLDER in allowed:
+        return launch
+    return replace(launch, script=None, flags={**launch.flags, "--whitelist-custom-nodes": [*allowed, NODE_FOLDER]})
 
 
 def _likeliest(launchers: Sequence[Launcher], has_card: bool) -> Launcher | None:
@@ -156,10 +164,10 @@ def _launch_as_seen(
     launch = Launch(None, flags, {}, None, folder, evidence)
     if launcher := next((each for each in launchers if flags in _variants_of(each, layout)), None):
         launch = replace(_launch_of(launcher, layout), flags=flags, folder=folder, evidence=evidence, doubts=())
-    return _without_unmet_flags(launch, layout, packages)
+    return without_unmet_flags(launch, layout, packages)
 
 
-def _without_unmet_flags(launch: Launch, layout: Layout, packages: Mapping[str, str]) -> Launch:
+def without_unmet_flags(launch: Launch, layout: Layout, packages: Mapping[str, str]) -> Launch:
     flags = {name: values for name, values in launch.flags.items() if not lacks_package(name, packages, layout)}
     return launch if flags == launch.flags else replace(launch, script=None, flags=flags)
 

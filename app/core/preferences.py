@@ -18,6 +18,8 @@ class Preferences:
     theme: str = SYSTEM
     folders: tuple[str, ...] = ()
     """The installs that the user has opened, the latest first."""
+    marks: tuple[str, ...] = ()
+    """By which the latest is known again if it moves."""
 
 
 def load_preferences() -> Preferences:
@@ -45,9 +47,14 @@ def _file() -> Path:
 
 
 def _parse(fields: dict[str, object]) -> Preferences:
-    language, theme, folders = fields.get("language"), fields.get("theme"), fields.get("folders")
+    language, theme = fields.get("language"), fields.get("theme")
     return Preferences(
         language if isinstance(language, str) and language in LANGUAGES else SYSTEM,
         theme if isinstance(theme, str) and theme in THEMES else SYSTEM,
-        tuple(folder for folder in folders if isinstance(folder, str)) if isinstance(folders, list) else (),
+        _texts(fields.get("folders")),
+        _texts(fields.get("marks")),
     )
+
+
+def _texts(stored: object) -> tuple[str, ...]:
+    return tuple(each for each in stored if isinstance(each, str)) if isinstance(stored, list) else ()

@@ -101,6 +101,7 @@ HISTORY = Format(1, N_("A newer version of SageUp has changed this ComfyUI."), N
 NODE_SETTINGS = Format(1, *_NEWER_SETTINGS)
 NODE_TUNINGS = Format(1, *_NEWER_SETTINGS)
 NODE_LAST_RUN = Format(1)
+NODE_JOBS = Format(1)
 NODE_LAST_START = Format(1)
 NODE_GOOD_JOB = Format(1)
 PROFILE = Format(1)

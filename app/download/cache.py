@@ -1,5 +1,6 @@
 """Downloaded files, by their hash. A file is hashed again each time it is used."""
 
+import contextlib
 import hashlib
 import re
 import shutil
@@ -28,14 +29,26 @@ def sha256_of(path: Path, monitor: Monitor) -> str:
 
 def cached(artifact: Artifact, monitor: Monitor) -> Path | None:
     """A damaged copy is deleted."""
-    note = scratch_path(artifact, "sha256")
-    digest = artifact.sha256 or (note.read_text("ascii", "replace") if note.is_file() else "")
-    if not _SHA256.fullmatch(digest.lower()) or not (path := _place(artifact, digest.lower())).is_file():
+    if (digest := _digest_in_cache(artifact)) is None:
         return None
-    if sha256_of(path, monitor) == digest.lower():
+    path = _place(artifact, digest)
+    if sha256_of(path, monitor) == digest:
         return path
     path.unlink(missing_ok=True)
     return None
+
+
+def seems_cached(artifact: Artifact) -> bool:
+    """Whether there is a copy. It is not hashed, so this is quick enough for showing a plan."""
+    with contextlib.suppress(OSError, SageUpError):
+        return _digest_in_cache(artifact) is not None
+    return False
+
+
+def _digest_in_cache(artifact: Artifact) -> str | None:
+    note = scratch_path(artifact, "sha256")
+    digest = (artifact.sha256 or (note.read_text("ascii", "replace") if note.is_file() else "")).lower()
+    return digest if _SHA256.fullmatch(digest) and _place(artifact, digest).is_file() else None
 
 
 def add_to_cache(artifact: Artifact, source: Path | bytes, monitor: Monitor) -> Path:

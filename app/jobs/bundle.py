@@ -10,6 +10,7 @@ from pathlib import Path
 import py7zr
 
 from app.catalog.index import bundled, curated_index, remembered_listings
+from app.catalog.listings import refresh_if_useful
 from app.changes import disk
 from app.changes.errors import explain
 from app.core import store
@@ -21,6 +22,7 @@ from app.core.plan import Artifact, Origin, Part, Plan, Step
 from app.core.resources import cache_dir
 from app.download.cache import sha256_of
 from app.download.fetch import fetch
+from app.jobs.plan import make_plan
 from app.resolver import TorchWish, Wishes
 from app.resolver.index import Listings
 from app.resolver.resolve import resolve
@@ -63,6 +65,16 @@ class Bundle:
         return replace(
             step, size=size, artifact=Artifact(path.name, Origin.LOCAL, str(path), self.hashes[path.name], size)
         )
+
+
+def plan_bundle(machine: Machine, wishes: Wishes, monitor: Monitor, *, offline: bool = False) -> Plan:
+    """The plan whose files go into a bundle for this machine. Refuses one with no steps."""
+    if not offline:
+        refresh_if_useful(machine, wishes, monitor)
+    plan = make_plan(machine, wishes)
+    if not plan.steps:
+        raise SageUpError(_("There is nothing to put in a bundle."), " ".join([plan.headline, *plan.notes]))
+    return plan
 
 
 def export_bundle(plan: Plan, wishes: Wishes, path: Path, monitor: Monitor, *, offline: bool = False) -> list[str]:

@@ -28,7 +28,9 @@ from app.doctor.log_findings import Reading, read_log
 from app.doctor.logs.lines import Line, read_lines
 from app.doctor.unknown import UnknownError
 from app.jobs.inspect import load_machine
+from app.jobs.node_state import standing_of
 from app.jobs.undo import history
+from app.kernels_bundle.sageup_kernels.standing import NOTHING, WORKING, Standing
 
 LogSource = Path | bytes | BinaryIO
 
@@ -61,6 +63,13 @@ class Diagnosis:
     """Those that the log gives away, to be kept out of a report."""
     only_files: bool = False
     """Whether no log was there to read."""
+    standing: Standing | None = None
+    """Whether our node is at work. None for a log alone."""
+
+    @property
+    def standing_to_mention(self) -> Standing | None:
+        """The standing, if SageUp was installed here and something keeps it from its work."""
+        return None if self.standing in (WORKING, NOTHING) else self.standing
 
     @property
     def problems(self) -> tuple[Finding, ...]:
@@ -84,6 +93,8 @@ class Diagnosis:
             return self.unknown[0].title
         if self.problems:
             return _("There is an error that SageUp does not know")
+        if (standing := self.standing_to_mention) and standing.headline != WORKING.headline:
+            return _(standing.headline)
         if self.doubt and self.only_files and not self.changes:
             return _("No problem was found in the files")
         if self.doubt:
@@ -136,6 +147,7 @@ def diagnose_folder(
         diagnosis,
         causes=root_first(blamed, diagnosis.causes, seen),
         machine=machine,
+        standing=standing_of(machine),
         unknown_leads=diagnosis.unknown_leads and not is_explained,
         notes=(*diagnosis.notes, *describe_updates(machine, history(found.layout)), *found.doubts),
     )

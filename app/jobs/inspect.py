@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from app.catalog.index import bundled, curated_rules
@@ -15,7 +16,9 @@ from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout, Machine
 from app.detect.machine_file import describe_machine, read_machine_file
+from app.jobs.node_state import standing_of
 from app.kernels_bundle.packing import KERNELS, SAGE_STAND_IN
+from app.kernels_bundle.sageup_kernels.standing import Standing
 from app.resolver.builds import Torch
 from app.resolver.fit import Mismatch, find_mismatches
 
@@ -28,6 +31,11 @@ class Status:
     drift: tuple[Mismatch, ...]
     outdated: tuple[str, ...]
     """Our own parts of which this app holds another version."""
+
+    @cached_property
+    def standing(self) -> Standing:
+        """Whether the node is at work. It is read once, and may ask a running ComfyUI."""
+        return standing_of(self.machine)
 
     @property
     def comfyui(self) -> ComfyUI:

@@ -12,12 +12,17 @@ from app.comfy.layout import address_of, find_layout
 from app.comfy.stale_launchers import StaleLauncher
 from app.core.errors import SageUpError
 from app.core.events import Monitor
+from app.core.logs import log
 from app.core.machine import Layout, Machine
 from app.core.plan import Outcome, Plan
+from app.download.cache import seems_cached
 from app.jobs.inspect import Status, find_installs, load_machine, status_of
 from app.jobs.install import Proposal, propose
+from app.jobs.installs import marks_of, moved_to
+from app.jobs.node_state import last_jobs
 from app.jobs.plan import choices
 from app.jobs.undo import find_root, find_stale_launchers, history, recovered_files
+from app.kernels_bundle.sageup_kernels.standing import Jobs
 from app.resolver import Wishes
 from app.resolver.choices import Choices
 from app.verify import results
@@ -45,6 +50,11 @@ class Overview:
     launchers: tuple[StaleLauncher, ...]
     recovered: Mapping[Path, str] = field(default_factory=dict)
     """Where a recovery has set files aside, and the sentence that says so."""
+    jobs: Jobs = field(default_factory=Jobs)
+    marks: tuple[str, ...] = ()
+    """By which the install is known again after a move."""
+    at_hand: frozenset[str] = frozenset()
+    """The names of the plan's downloads that are in the cache."""
 
     @property
     def layout(self) -> Layout:
@@ -92,14 +102,20 @@ def load_overview(folder: Path, wishes: Wishes | None = None) -> Overview:
         return load_overview(folder)
     machine = proposal.machine
     points = tuple(history(proposal.layout))
+    status = status_of(machine)
+    log.debug("Standing: %s", status.standing.cause)  # read here, so that the window's thread never has to
+    downloads = (step for step in proposal.plan.steps if step.is_download)
     return Overview(
         proposal,
         choices(machine, wishes),
-        status_of(machine),
+        status,
         points,
         results.recall(machine),
         find_stale_launchers(proposal.layout),
         recovered_files(proposal.layout),
+        last_jobs(proposal.layout),
+        marks_of(proposal.layout),
+        frozenset(step.name for step in downloads if step.artifact and seems_cached(step.artifact)),
     )
 
 
@@ -133,10 +149,17 @@ def folder_to_open(folder: Path) -> Path:
     return root
 
 
-def first_install(remembered: Sequence[str], monitor: Monitor) -> tuple[Path | None, list[Layout]]:
-    """The folder to open at start, and what a search found if one was needed."""
-    for folder in remembered:
+def first_install(
+    remembered: Sequence[str], monitor: Monitor, marks: Sequence[str] = ()
+) -> tuple[Path | None, list[Layout]]:
+    """The folder to open at start, and what a search found if one was needed.
+
+    If the one of last time has gone, it is looked for by its `marks`. Another install never takes its place.
+    """
+    if remembered:
         with suppress(SageUpError):
-            return folder_to_open(Path(folder)), []
+            return folder_to_open(Path(remembered[0])), []
     found = find_installs(monitor)
+    if remembered:
+        return moved_to(marks, found, remembered) or Path(remembered[0]), found
     return (address_of(found[0]) if found else None), found

@@ -1,39 +1,122 @@
-"""Starts ComfyUI the way that its owner would, and waits for a running one to be closed."""
+"""Starts ComfyUI the way that its owner would, follows it, and stops it."""
 
 import contextlib
+import hashlib
+import os
 import subprocess
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from app.comfy import control
-from app.comfy.comfyui import read_comfyui
+from app.comfy.comfyui import ComfyUI, read_comfyui
+from app.comfy.control import Phase, Started
+from app.comfy.flags import can_use_card
+from app.comfy.launch import launch_as_written, with_our_node_allowed, without_unmet_flags
+from app.comfy.launchers import Launcher
 from app.comfy.managers import manager_of
 from app.core.errors import SageUpError
-from app.core.events import Monitor, Stage
+from app.core.events import Monitor, Notice, Stage
 from app.core.i18n import _
-from app.core.machine import Machine
+from app.core.logs import log_file
+from app.core.machine import Layout, Machine
+from app.detect.packages import read_packages
 
+if TYPE_CHECKING:
+    from app.workflow.client import Comfy
+
+_T = TypeVar("_T")
 _EARLY_EXIT_SECONDS = 2.0
 _POLL_SECONDS = 0.5
+_ANSWER_SECONDS = 3
 
 
 def start_comfyui(machine: Machine) -> str:
-    """Starts ComfyUI. Returns what to tell the user, who may have to start it elsewhere."""
+    """Starts ComfyUI in a console of its own. Returns what to tell the user, who may have to start it elsewhere."""
     assert machine.layout is not None
-    if manager := manager_of(machine.layout):  # it would not know of a ComfyUI that we started
-        return _("Start this ComfyUI from {launcher}, as you always do.").format(launcher=manager)
-    if control.watch(machine.layout).phase is not control.Phase.STOPPED:
-        return _("ComfyUI is already running. Look for its tab in your browser.")
-    comfyui = read_comfyui(machine.layout)  # its launcher may have been edited since the window read it
-    advice = _("Start it the way you usually do, to see its own message.")
-    try:
-        started = control.start(comfyui)
-    except OSError as error:
-        raise SageUpError(_("ComfyUI could not be started: {reason}.").format(reason=error.strerror), advice) from error
+    if refusal := why_not_start(machine.layout):
+        return refusal
+    started = _start(read_comfyui(machine.layout), None)  # its launcher may have been edited since it was read
     with contextlib.suppress(subprocess.TimeoutExpired):
         if started.process.wait(_EARLY_EXIT_SECONDS):
-            raise SageUpError(_("ComfyUI closed again at once."), advice)
+            raise SageUpError(_("ComfyUI closed again at once."), _start_it_yourself())
     if started.opens_browser:
         return _("ComfyUI is starting. It opens in your browser when it is ready.")
     return _("ComfyUI is starting. When it is ready, open it in your browser as you always do.")
+
+
+def why_not_start(layout: Layout) -> str | None:
+    if manager := manager_of(layout):  # it would not know of a ComfyUI that we started
+        return _("Start this ComfyUI from {launcher}, as you always do.").format(launcher=manager)
+    if control.watch(layout).phase is not Phase.STOPPED:
+        return _("ComfyUI is already running. Look for its tab in your browser.")
+    return None
+
+
+def launchers_to_offer(comfyui: ComfyUI) -> list[Launcher]:
+    return [] if manager_of(comfyui) else [each for each in comfyui.launchers if not each.is_for_maintenance]
+
+
+def start_and_follow(layout: Layout, script: Path | None = None) -> Started | str:
+    """Starts ComfyUI with its console in a file, or says why not. `script` is a launcher that the user chose."""
+    if refusal := why_not_start(layout):
+        return refusal
+    comfyui = read_comfyui(layout)
+    if chosen := [each for each in comfyui.launchers if each.path == script]:
+        packages = read_packages(comfyui)[0]
+        has_card = can_use_card(bool(comfyui.gpus), packages) and chosen[0].path.name != "run_cpu.bat"
+        comfyui = replace(comfyui, launch=launch_as_written(comfyui, chosen, packages, has_card=has_card))
+    return _start_followed(comfyui)
+
+
+def restart_with_node(layout: Layout, monitor: Monitor) -> Started | str:
+    """Starts ComfyUI again as before, but with our node allowed."""
+    comfyui = read_comfyui(layout)
+    if not manager_of(comfyui):
+        stop_comfyui(comfyui, monitor)
+    return why_not_start(comfyui) or _start_followed(replace(comfyui, launch=with_our_node_allowed(comfyui.launch)))
+
+
+def has_job_under_way(layout: Layout) -> bool:
+    """A ComfyUI that is running and does not answer may well be at work."""
+    from app.workflow.client import Gone
+
+    if (address := control.watch(layout).address) is None:
+        return False
+    with contextlib.suppress(Gone, KeyError, TypeError):
+        return bool(comfy_at(address).request("/prompt", seconds=_ANSWER_SECONDS)["exec_info"]["queue_remaining"])
+    return True
+
+
+def stop_comfyui(layout: Layout, monitor: Monitor, started: Started | None = None) -> None:
+    """Ends ComfyUI, even in the middle of a job. With `started`, also a launcher that has not yet got that far."""
+    from app.workflow.client import Gone
+
+    monitor.emit(Stage(_("Stopping ComfyUI")))
+    if address := control.watch(layout).address:
+        with contextlib.suppress(Gone):  # or the node would take its end for a crash in a backend
+            comfy_at(address).request("/sageup/farewell", {}, seconds=_ANSWER_SECONDS)
+    if not control.stop(ComfyUI.of(layout), started):
+        raise SageUpError(_("ComfyUI is still running"), _("Close it and try again."))
+
+
+def while_stopped(
+    layout: Layout, work: Callable[[Monitor], _T], restarted: Callable[[Started], object], monitor: Monitor
+) -> _T:
+    """Stops ComfyUI for `work`, and starts it again as it was running, however the work ends."""
+    before = read_comfyui(layout)
+    stop_comfyui(before, monitor)
+    try:
+        return work(monitor)
+    finally:
+        try:
+            if refusal := why_not_start(before):
+                raise SageUpError(refusal, "", state="")
+            launch = without_unmet_flags(before.launch, before, read_packages(before)[0])
+            restarted(_start_followed(replace(read_comfyui(before), launch=launch)))
+        except SageUpError as error:
+            monitor.emit(Notice(error.what, "warning"))
 
 
 def wait_until_ended(pids: list[int], monitor: Monitor) -> None:
@@ -41,3 +124,33 @@ def wait_until_ended(pids: list[int], monitor: Monitor) -> None:
     while any(map(control.is_alive, pids)):
         monitor.cancelled.wait(_POLL_SECONDS)
         monitor.check_cancelled()
+
+
+def comfy_at(address: str) -> "Comfy":
+    """A client for the address that `control.watch` gave."""
+    from app.workflow.client import Comfy
+
+    comfy = Comfy(0)
+    comfy.address = address
+    return comfy
+
+
+def _start_followed(comfyui: ComfyUI) -> Started:
+    """A launcher that could not be followed may ask a question, and so it gets a console window of its own."""
+    may_ask = any(each.doubt for each in comfyui.launchers if each.path == comfyui.launch.script)
+    name = hashlib.sha256(os.fsencode(comfyui.comfy_dir)).hexdigest()[:8]
+    return _start(comfyui, None if may_ask else log_file().with_name(f"comfyui-{name}.log"))
+
+
+def _start(comfyui: ComfyUI, console: Path | None) -> Started:
+    try:
+        if console:
+            console.parent.mkdir(parents=True, exist_ok=True)
+        return control.start(comfyui, console)
+    except OSError as error:
+        what = _("ComfyUI could not be started: {reason}.").format(reason=error.strerror)
+        raise SageUpError(what, _start_it_yourself()) from error
+
+
+def _start_it_yourself() -> str:
+    return _("Start it the way you usually do, to see its own message.")

@@ -19,6 +19,8 @@ class ExtraChoice:
     installed: str | None
     unavailable: str | None
     """Why it cannot be ticked; None if it can."""
+    torch_that_brings_it: str | None = None
+    """For one that cannot be ticked: the best version of torch with which it could."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,19 @@ def list_choices(machine: Machine, index: Index, wishes: Wishes) -> Choices:
     new = torch_change.consented(machine, present, wishes, remedy)
     target = new.target if new else present
     names = extras.extra_names(rules)
-    wheels = {"torch": [each.torch for each in torch_change.usable_sets(machine, present, wishes.extras)]}
+    sets = torch_change.usable_sets(machine, present, wishes.extras)
+    wheels = {"torch": [each.torch for each in sets]}
+
+    def extra(name: str) -> ExtraChoice:
+        unavailable = extras.why_unavailable(target, name)
+        helping = (each for each in sets if unavailable and not extras.why_unavailable(each.target, name))
+        torch = next((str(each.torch.version) for each in helping), None)
+        return ExtraChoice(name, rules.label(name), machine.packages.get(name), unavailable, torch)
+
     if target.torch_drives_card:
         wheels |= {name: target.wheels(name, any_publisher=True) for name in (TRITON, SAGE, *names)}
     return Choices(
-        extras=tuple(
-            ExtraChoice(name, rules.label(name), machine.packages.get(name), extras.why_unavailable(target, name))
-            for name in names
-        ),
+        extras=tuple(map(extra, names)),
         versions={name: _versions(fitting) for name, fitting in wheels.items() if fitting},
         labels={name: "PyTorch" if name == "torch" else rules.label(name) for name in wheels},
     )

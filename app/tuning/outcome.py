@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from app.core.i18n import N_, _
 from app.core.units import format_measured_time
+from app.kernels_bundle.sageup_kernels import kept
 from app.kernels_bundle.sageup_kernels.kept import KeptTuning
 from app.workflow.comparison import PicturePair
 from app.workflow.counts import LeverUse
 
-USUAL_PSNR = 30.0
-LIKENESSES = {35.0: N_("Almost identical"), USUAL_PSNR: N_("Very close"), 24.0: N_("Similar")}
-"""The window's choices, by their PSNR in dB."""
+USUAL_PSNR, LIKENESSES = kept.USUAL_PSNR, kept.LIKENESSES
 ADVICE = {
     "cuda-13": N_("With a PyTorch for CUDA 13, ComfyUI can use its fast 8-bit layers. Yours is for an older CUDA."),
     "untested": N_("Your graphics card has not been tested yet. Run the test on the Speed page."),

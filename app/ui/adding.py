@@ -8,11 +8,15 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.events import Monitor
 from app.core.i18n import _
+from app.core.plan import Plan
+from app.jobs.inspect import load_machine, save_machine
 from app.jobs.install import InstallResult, Proposal, install_from_bundle, propose, propose_from_bundle
 from app.jobs.overview import Overview
+from app.resolver import Wishes
 from app.ui import plan_view
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button
+from app.ui.kit.layouts import column
 from app.ui.kit.panels import item
 from app.ui.page import Page
 
@@ -35,7 +39,15 @@ def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidg
         dialogs.pick_files(page, _("Open a bundle"), "*.7z", lambda paths: open_bundle(page, paths[0], show_result))
 
     def pick_place() -> None:
-        dialogs.pick_new_file(page, _("Save a bundle"), "SageUp-bundle.7z", partial(_export, page, overview))
+        dialogs.pick_new_file(
+            page, _("Save a bundle"), "SageUp-bundle.7z", partial(_export, page, overview.plan, overview.wishes)
+        )
+
+    def pick_description() -> None:
+        dialogs.pick_new_file(page, _("Describe this PC…"), "SageUp-PC.json", partial(_describe, page, overview))
+
+    def pick_other_pc() -> None:
+        dialogs.pick_files(page, _("A bundle for another PC"), "*.json", lambda paths: _plan_bundle(page, paths[0]))
 
     save = Button(_("Save a bundle…"), pick_place)
     save.setEnabled(bool(overview.plan.steps))
@@ -54,6 +66,12 @@ def items(page: Page, overview: Overview, show_result: ShowResult) -> list[QWidg
         ),
         item(
             "box", _("For a PC like this one with no internet"), _("One file with all that this plan downloads."), save
+        ),
+        item(
+            "box",
+            _("A bundle for another PC"),
+            _("First describe that PC, with SageUp there. Then choose its description here."),
+            column(Button(_("Describe this PC…"), pick_description), Button(_("Choose a description…"), pick_other_pc)),
         ),
         item(
             "box",
@@ -108,11 +126,31 @@ def open_bundle(page: Page, path: Path, show_result: ShowResult) -> None:
     page.run(_("Checking the file"), partial(propose_from_bundle, folder, path), ask, only_looking=True, retry=False)
 
 
-def _export(page: Page, overview: Overview, path: Path) -> None:
+def _describe(page: Page, overview: Overview, path: Path) -> None:
+    message = _("Saved as {file}. Take it to a PC that has the internet.").format(file=path)
+    save = lambda monitor: save_machine(overview.machine, path)  # noqa: E731
+    page.run(_("Saving"), save, lambda _nothing: page.tell("ok", message), retry=False)
+
+
+def _plan_bundle(page: Page, machine_file: Path) -> None:
+    def look(monitor: Monitor) -> Plan:
+        from app.jobs.bundle import plan_bundle
+
+        return plan_bundle(load_machine(None, machine_file), Wishes(), monitor)
+
+    def ask(plan: Plan) -> None:
+        export = partial(_export, page, plan, Wishes())
+        go = partial(dialogs.pick_new_file, page, _("Save a bundle"), "SageUp-bundle.7z", export)
+        dialogs.ask(page, _("A bundle for another PC"), plan_view.steps_card(plan.steps), yes=_("Save"), then=go)
+
+    page.run(_("Checking the file"), look, ask, only_looking=True, retry=False)
+
+
+def _export(page: Page, plan: Plan, wishes: Wishes, path: Path) -> None:
     def work(monitor: Monitor) -> None:
         from app.jobs.bundle import export_bundle
 
-        export_bundle(overview.plan, overview.wishes, path, monitor)
+        export_bundle(plan, wishes, path, monitor)
 
     message = _("Saved as {file}. On the other PC, drop it on SageUp's window.").format(file=path)
     page.run(_("Saving a bundle"), work, lambda _nothing: page.tell("ok", message))

@@ -6,24 +6,45 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
+from app.core.errors import SageUpError
 from app.core.events import Monitor
-from app.core.i18n import _, ngettext
+from app.core.i18n import N_, _, ngettext
 from app.jobs import practice
 from app.jobs.inspect import find_installs
+from app.jobs.installs import InstallFacts, facts_of
 from app.jobs.overview import Overview, catch_up, folder_to_open
+from app.ui import running
 from app.ui.kit import dialogs
-from app.ui.kit.controls import Button
-from app.ui.kit.layouts import flow
-from app.ui.kit.panels import card, empty_state, hero, item, listing
+from app.ui.kit.controls import Button, text
+from app.ui.kit.layouts import MaybeWidget, flow
+from app.ui.kit.panels import banner, empty_state, hero, item, listing
+from app.ui.locale import format_moment
 from app.ui.page import Page
+
+_KINDS = {
+    "portable": N_("Portable"),
+    "easy-install": "Easy-Install",
+    "venv": N_("Installed by hand"),
+    "conda": "Conda",
+    "desktop": "Comfy Desktop",
+    "stability-matrix": "Stability Matrix",
+    "pinokio": "Pinokio",
+}
 
 
 def current_install(page: Page, overview: Overview) -> QWidget:
-    gpu = overview.machine.gpu
+    gpu, others = overview.machine.gpu, len(page.session.preferences.folders) - 1
     change = Button(_("Change…"), lambda: _show_chooser(page))
     change.setAccessibleName(_("Choose another ComfyUI"))
-    detail = gpu.name if gpu else _("No NVIDIA graphics card")
-    return card(item("folder", str(overview.folder), detail, change), padding=12)
+    details = [gpu.name if gpu else _("No NVIDIA graphics card")]
+    details += [_("Other ComfyUIs on this PC: {count}").format(count=others)] if others > 0 else []
+    folder = item("folder", str(overview.folder), " · ".join(details), change)
+    return listing(folder, running.launcher_choice(page, overview))
+
+
+def moved_notice(page: Page) -> MaybeWidget:
+    message = _("Your ComfyUI has moved from {folder}. SageUp has found it again.")
+    return banner("info", message.format(folder=old)) if (old := page.session.moved_from) else None
 
 
 def nothing_chosen(page: Page) -> QWidget:
@@ -53,6 +74,20 @@ def open_folder(page: Page, folder: Path) -> None:
 
 
 def _show_chooser(page: Page) -> None:
+    folders = list(map(Path, page.session.preferences.folders))
+    read = lambda monitor: {folder: facts_of(folder) for folder in folders}  # noqa: E731
+    page.session.run(_("Reading your ComfyUI"), read, partial(_present_chooser, page), only_looking=True)
+
+
+def _describe(facts: InstallFacts) -> str:
+    parts = [_(_KINDS.get(facts.kind, facts.kind))]
+    parts += [f"ComfyUI {facts.version}"] if facts.version else []
+    parts += [f"PyTorch {facts.torch.partition('+')[0]}"] if facts.torch else []
+    used = [_("Last used: {date}").format(date=format_moment(facts.last_use))] if facts.last_use else []
+    return "\n".join([" · ".join(parts), *used, _(facts.standing.headline)])
+
+
+def _present_chooser(page: Page, installs: dict[Path, InstallFacts | SageUpError]) -> None:
     def button(words: str, action: Callable[[], None], name: str = "") -> Button:
         def close_then_act() -> None:
             dialog.reject()
@@ -63,12 +98,18 @@ def _show_chooser(page: Page) -> None:
         return control
 
     def known(folder: Path) -> QWidget:
+        facts = installs[folder]
+        detail = facts.what if isinstance(facts, SageUpError) else _describe(facts)
+        if isinstance(facts, SageUpError) and not folder.exists():
+            return item(
+                "warning", str(folder), detail, button(_("Forget"), partial(page.session.forget_folder, folder))
+            )
         if folder == page.session.folder:
-            return item("ok", str(folder), _("In use now"))
+            return item("ok", str(folder), detail, text(_("In use now"), "caption", wrap=False))
         name = _("Use {folder}").format(folder=folder)
-        return item("folder", str(folder), "", button(_("Use"), partial(open_folder, page, folder), name))
+        return item("folder", str(folder), detail, button(_("Use"), partial(open_folder, page, folder), name))
 
-    folders = [known(Path(folder)) for folder in page.session.preferences.folders]
+    folders = list(map(known, installs))
     actions = flow(
         button(_("Choose a folder…"), lambda: _browse(page)),
         button(_("Search this PC"), lambda: _search(page)),

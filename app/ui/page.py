@@ -36,11 +36,15 @@ class _Failure:
     retry: Callable[[], None]
     retry_after: Callable[[list[int]], None]
     """Tries again once these processes have ended."""
+    retry_stopped: Callable[[], None]
+    """Stops ComfyUI, tries again, and starts it again."""
 
 
 class Page(QScrollArea):
     needs_install = True
     """Whether `content` may count on `session.overview`."""
+    follows_comfyui = True
+    """Whether it is drawn again when ComfyUI changes by itself. That would disturb a page on which people type."""
 
     def __init__(self, session: Session, entry: PageEntry) -> None:
         super().__init__(widgetResizable=True)
@@ -79,10 +83,12 @@ class Page(QScrollArea):
         *,
         only_looking: bool = False,
         retry: bool = True,
+        afresh: Callable[[], None] | None = None,
     ) -> None:
         """Shows the busy state, then calls `done` and redraws, or shows the failed state.
 
         Without `retry` a failure is a line above the content: for input that would only be refused again.
+        `afresh` is what Try again does, for work that holds a plan which may no longer fit.
         """
 
         def after(pids: list[int], monitor: Monitor) -> _T:
@@ -90,6 +96,13 @@ class Page(QScrollArea):
 
             wait_until_ended(pids, monitor)
             return work(monitor)
+
+        def stopped(monitor: Monitor) -> _T:
+            from app.jobs.start import while_stopped
+
+            assert self.session.overview
+            self.session.note_start(None)
+            return while_stopped(self.session.overview.layout, work, self.session.note_start, monitor)
 
         def attempt(function: Callable[[Monitor], _T]) -> None:
             if not self.session.job:
@@ -106,7 +119,10 @@ class Page(QScrollArea):
             if isinstance(error, Cancelled):
                 self.tell("info", str(error))
             elif retry or isinstance(error, UnexpectedError):
-                self._failure = _Failure(error, lambda: attempt(work), lambda pids: attempt(partial(after, pids)))
+                again = afresh or partial(attempt, work)
+                self._failure = _Failure(
+                    error, again, lambda pids: attempt(partial(after, pids)), partial(attempt, stopped)
+                )
             else:
                 self.tell("error", str(error))
             self._come_forward()
@@ -182,6 +198,8 @@ class Page(QScrollArea):
 
     def _failed_view(self, failure: _Failure) -> QWidget:
         from app.changes.errors import InUse
+        from app.comfy.control import Phase
+        from app.ui.running import unless_at_work
 
         def back() -> None:
             self._failure = None
@@ -190,8 +208,15 @@ class Page(QScrollArea):
         error, go_back = failure.error, Button(_("Back"), back, "large")
         if isinstance(error, InUse):
             pids = [holder.pid for holder in error.holders]
-            wait = Button(_("Go on when it has closed"), lambda: failure.retry_after(pids), "hero")
-            return hero("warning", _("ComfyUI is still running"), str(error), wait, go_back)
+            can_stop = self.session.overview is not None and self.session.life.phase is not Phase.STOPPED
+            wait = Button(
+                _("Go on when it has closed"), lambda: failure.retry_after(pids), "large" if can_stop else "hero"
+            )
+            if not can_stop:
+                return hero("warning", _("ComfyUI is still running"), str(error), wait, go_back)
+            stop = Button(_("Stop it and go on"), partial(unless_at_work, self, failure.retry_stopped), "hero")
+            detail = _("SageUp can stop it, and start it again afterwards.")
+            return hero("warning", _("ComfyUI is still running"), detail, stop, wait, go_back)
         retry = Button(_("Try again"), failure.retry, "hero")
         return hero("error", _("That did not work"), str(error), retry, copy_report_button(error, large=True), go_back)
 

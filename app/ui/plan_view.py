@@ -1,7 +1,7 @@
 """A plan in plain words, with the choices that shape it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from app.core.plan import Action, Missing, Origin, Part, Plan, Step, TorchChange
 from app.core.units import format_bytes
 from app.jobs.overview import Overview
 from app.resolver import TorchWish, Wishes
-from app.resolver.choices import ExtraChoice, VersionChoice
+from app.resolver.choices import VersionChoice
 from app.ui.kit.controls import Button, Choice, text, tick_box
 from app.ui.kit.layouts import MaybeWidget, column, flow, row
 from app.ui.kit.panels import TickedItem, item, listing, section
@@ -26,25 +26,28 @@ _TECHNICAL = re.compile(r"\d\.post\d|cu\d{3}|--\w|\bABI\b|\bwheel")
 """A note with exact build names or flags in it belongs under Details."""
 
 
-def steps_list(plan: Plan) -> MaybeWidget:
+def steps_list(plan: Plan, at_hand: Collection[str] = ()) -> MaybeWidget:
+    """`at_hand` names the steps whose files have been downloaded before."""
     if not plan.steps:
         return None
     title = _("What will change")
-    size, unsized = plan.download_size, any(step.size is None for step in plan.steps)
-    if (change := plan.torch_change) and change.included and change.size_is_estimate:
+    to_fetch = [step for step in plan.steps if step.is_download and step.name not in at_hand]
+    size = known_size = sum(step.size or 0 for step in to_fetch)
+    unsized = any(step.size is None for step in to_fetch)
+    if (change := plan.torch_change) and change.included and change.size_is_estimate and "torch" not in at_hand:
         size = max(size, change.size)
     if size:
         title = (
             _("What will change (about {size} to download)")
-            if not unsized or size != plan.download_size
+            if not unsized or size != known_size
             else _("What will change (more than {size} to download)")
         )
         title = title.format(size=format_bytes(size))
-    return section(title, steps_card(plan.steps))
+    return section(title, steps_card(plan.steps, at_hand))
 
 
-def steps_card(steps: Iterable[Step]) -> QWidget:
-    return listing(*map(_step, steps))
+def steps_card(steps: Iterable[Step], at_hand: Collection[str] = ()) -> QWidget:
+    return listing(*(_step(step, step.name in at_hand) for step in steps))
 
 
 def notes_list(plan: Plan) -> MaybeWidget:
@@ -56,7 +59,7 @@ def notes_list(plan: Plan) -> MaybeWidget:
 def torch_offer(overview: Overview, wish: Wish) -> MaybeWidget:
     """Ticking only puts the change into the plan. Consent is asked for when the plan is run."""
     change, wishes = overview.plan.torch_change, overview.wishes
-    if change is None or "torch" in wishes.versions:
+    if change is None or "torch" in wishes.versions or wishes.torch is TorchWish.RECOMMENDED:
         return None
     title = _("Also change PyTorch, the engine that ComfyUI runs on")
     box = tick_box(
@@ -77,23 +80,6 @@ def torch_consent(change: TorchChange) -> list[str | MaybeWidget]:
         for casualty in change.breaks
     ]
     return [change.summary, listing(*broken) if broken else None]
-
-
-def extras_list(overview: Overview, wish: Wish) -> QWidget:
-    wishes = overview.wishes
-
-    def extra(choice: ExtraChoice) -> QWidget:
-        box = tick_box(
-            choice.label,
-            choice.name in wishes.extras,
-            lambda _on: wish(replace(wishes, extras=wishes.extras ^ {choice.name})),
-        )
-        box.setEnabled(choice.unavailable is None or box.isChecked())
-        installed = _("Version {version} is installed.").format(version=choice.installed) if choice.installed else ""
-        return TickedItem(box, choice.label, choice.unavailable or installed)
-
-    advice = text(_("Tick one only if a workflow asks for it. It is checked and undone like the rest."), "soft")
-    return column(advice, listing(*map(extra, overview.choices.extras)))
 
 
 def can_leave_out(overview: Overview) -> list[Part]:
@@ -160,8 +146,9 @@ def plan_details(overview: Overview) -> QWidget:
     )
 
 
-def _step(step: Step) -> QWidget:
+def _step(step: Step, is_at_hand: bool) -> QWidget:
     size = (format_bytes(step.size) if step.size else _("size not known")) if step.is_download else ""
+    size = _("already downloaded") if is_at_hand else size
     glyph = "skip" if step.action is Action.REMOVE_PACKAGE else "download" if step.is_download else "add"
     return item(glyph, step.summary, step.reason, text(size, "caption", wrap=False) if size else None)
 

@@ -1,11 +1,11 @@
 """What all pages share: the chosen ComfyUI, the preferences, and the one job that may be running."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QApplication
 
 from app.core.errors import Cancelled, SageUpError
@@ -16,15 +16,31 @@ from app.core.preferences import Preferences, load_preferences, save_preferences
 from app.ui.kit.theme import apply_theme
 from app.ui.locale import translate_qt
 from app.ui.runner import Job
+from app.ui.watcher import Watcher
 
 if TYPE_CHECKING:
     from app.changes.restore_points import RestorePoint
+    from app.comfy.control import Started
     from app.core.machine import Layout
+    from app.jobs.follow import Life
     from app.jobs.overview import Overview
     from app.resolver import Wishes
 
 _T = TypeVar("_T")
 _REMEMBERED_FOLDERS = 12
+
+
+@dataclass(frozen=True)
+class _Sight:
+    """What one look at the chosen folder found."""
+
+    overview: "Overview | None" = None
+    problem: SageUpError | None = None
+    history: "tuple[RestorePoint, ...]" = ()
+    in_practice: bool = False
+    life: "Life | None" = None
+    stamps: object = None
+    """Differs once the folder has to be read again."""
 
 
 class Session(QObject):
@@ -33,6 +49,9 @@ class Session(QObject):
     job_ended = Signal()
     outcomes_expired = Signal()
     page_wanted = Signal(str)
+    files_wanted = Signal(list)
+    noticed = Signal()
+    """ComfyUI or its files have changed, with no job of ours."""
 
     def __init__(self, application: QApplication) -> None:
         super().__init__()
@@ -54,8 +73,35 @@ class Session(QObject):
         """Whether the first look for ComfyUI has ended."""
         self.only_looking = False
         """Whether the job changes nothing, so that closing the window need not ask."""
+        self.launcher: Path | None = None
+        """The one that the user chose for Start."""
+        self.moved_from: Path | None = None
+        """Where `folder` was last time, if it had to be found again."""
+        self._lives: dict[Path | None, Life] = {}
+        self._sight = _Sight()
+        self._was_away = False
+        self._watcher = Watcher(self, self._may_glance, self._glance, self._notice)
+        application.applicationStateChanged.connect(self._follow_activation)
         self._restyle()
         application.styleHints().colorSchemeChanged.connect(self._follow_system_theme)
+
+    @property
+    def life(self) -> "Life":
+        """What the chosen ComfyUI is doing."""
+        from app.jobs.follow import Life
+
+        return self._lives.get(self.folder, Life())
+
+    def note_start(self, started: "Started | None") -> None:
+        """From within a job: we have started the chosen ComfyUI, or with None, stopped it."""
+        from app.jobs.follow import Life
+
+        self._lives[self.folder] = Life(started=started)
+
+    def forget_start(self) -> None:
+        self._watcher.discard()
+        self.note_start(None)
+        self.changed.emit()
 
     def start(self, then: Callable[[], object]) -> None:
         """Opens the ComfyUI of last time, or else the first that a search finds."""
@@ -64,7 +110,9 @@ class Session(QObject):
         def look(monitor: Monitor) -> None:
             from app.jobs.overview import catch_up, first_install
 
-            self.folder, found = first_install(remembered, monitor)
+            self.folder, found = first_install(remembered, monitor, self.preferences.marks)
+            if remembered and found and self.folder != Path(remembered[0]):
+                self.moved_from = Path(remembered[0])
             self.note_installs(found)
             if self.folder:
                 catch_up(self.folder, monitor)
@@ -83,9 +131,11 @@ class Session(QObject):
         """Runs `work` on a thread and then reads the install again. Does nothing while another job runs."""
         if self.job:
             return
-        seen: list[Any] = []
+        seen: list[_Sight] = []
+        self._watcher.discard()
 
         def work_then_look(monitor: Monitor) -> _T:
+            self._watcher.wait()
             try:
                 return work(monitor)
             finally:
@@ -94,7 +144,7 @@ class Session(QObject):
         def finish() -> None:
             self.job, self.ready = None, True
             self.warnings = [notice.text for notice in job.notices if notice.level == "warning"]
-            self._adopt(seen[0] if seen else job.error)
+            self._adopt(seen[0] if seen else _Sight(problem=job.error))
             if job.error is None:
                 done(job.result)
             elif failed:
@@ -122,7 +172,7 @@ class Session(QObject):
 
     def switch_to(self, folder: Path) -> None:
         """Chooses another ComfyUI from within a job. The folder is read when that job ends."""
-        self.folder, self.wishes = folder, None
+        self.folder, self.wishes, self.launcher, self.moved_from = folder, None, None, None
 
     def note_installs(self, layouts: "list[Layout]") -> None:
         from app.comfy.layout import address_of
@@ -138,33 +188,73 @@ class Session(QObject):
             self.refresh()  # the plan holds sentences
         save_preferences(preferences)
 
-    def _look(self) -> "Overview | SageUpError | None":
+    def forget_folder(self, folder: Path) -> None:
+        """Takes a folder off the chooser's list."""
+        self._remember(folders=tuple(each for each in self.preferences.folders if each != str(folder)))
+
+    def _look(self) -> _Sight:
         from app.jobs import practice
+        from app.jobs.follow import file_stamps, follow
         from app.jobs.overview import history_of_broken, load_overview
 
-        if self.folder is None:
-            return None
-        self.in_practice = practice.is_practice(self.folder)
+        if (folder := self.folder) is None:
+            return _Sight()
+        in_practice, known = practice.is_practice(folder), self.overview
+        # Taken first, so that a change during the reading is noticed next time.
+        stamps = file_stamps(known.layout) if known and known.folder == folder else None
         try:
-            overview = load_overview(self.folder, practice.WISHES if self.in_practice else self.wishes)
+            overview = load_overview(folder, practice.WISHES if in_practice else self.wishes)
         except SageUpError as error:
-            self.history = history_of_broken(self.folder)
-            return error
-        self.history = overview.history
-        return overview
+            return _Sight(None, error, history_of_broken(folder), in_practice, stamps=folder.exists())
+        life = follow(overview.layout, self.life)
+        return _Sight(overview, None, overview.history, in_practice, life, stamps or file_stamps(overview.layout))
 
-    def _adopt(self, seen: "Overview | SageUpError | None") -> None:
-        self.overview, self.problem = (None, seen) if isinstance(seen, SageUpError) else (seen, None)
-        current = []
+    def _may_glance(self) -> bool:
+        return self.ready and self.job is None and self._application.activePopupWidget() is None
+
+    def _glance(self) -> _Sight | None:
+        """Reads the install again only if there is a sign of change. A new driver leaves none, hence `_was_away`."""
+        from app.jobs.follow import file_stamps, follow
+
+        sight, was_away, self._was_away = self._sight, self._was_away, False
+        if sight.overview:
+            layout, life = sight.overview.layout, self.life
+            is_same = file_stamps(layout) == sight.stamps and follow(layout, life) == life
+        else:
+            is_same = self.folder is None or self.folder.exists() == sight.stamps
+        return None if is_same and not was_away else self._look()
+
+    def _notice(self, sight: _Sight | None) -> None:
+        if sight is None:
+            return
+        old = self._sight
+        self._adopt(sight)
+        if (sight.overview, sight.life, sight.stamps) != (old.overview, old.life, old.stamps):
+            self.noticed.emit()
+
+    def _follow_activation(self, state: Qt.ApplicationState) -> None:
+        self._was_away |= state is Qt.ApplicationState.ApplicationActive and self.ready
+
+    def _adopt(self, sight: _Sight) -> None:
+        self._sight, self.overview, self.problem = sight, sight.overview, sight.problem
+        self.history, self.in_practice = sight.history, sight.in_practice
+        current, marks = [], self.preferences.marks
         if self.overview:
-            self.folder, self.wishes = self.overview.folder, self.overview.wishes
+            self.folder, self.wishes, marks = self.overview.folder, self.overview.wishes, self.overview.marks
             current = [str(self.folder)]
+        if sight.life:
+            self._lives[self.folder] = sight.life
         known = dict.fromkeys([*current, *self.preferences.folders, *map(str, self._found)])
+        known.pop(str(self.moved_from), None)
         self._found = []
-        if (folders := tuple(known)[:_REMEMBERED_FOLDERS]) != self.preferences.folders:
-            self.preferences = replace(self.preferences, folders=folders)
+        self._remember(folders=tuple(known)[:_REMEMBERED_FOLDERS], marks=marks)
+
+    def _remember(self, **changes: tuple[str, ...]) -> None:
+        preferences = replace(self.preferences, **changes)  # type: ignore[arg-type]
+        if preferences != self.preferences:
+            self.preferences = preferences
             try:
-                save_preferences(self.preferences)
+                save_preferences(preferences)
             except SageUpError as error:
                 log.warning("%s", error)
 

@@ -41,6 +41,8 @@ class MainWindow(QMainWindow):
         session.page_wanted.connect(self.show_page)
         session.restyled.connect(self.navigation.refresh)
         session.changed.connect(self._follow_session)
+        session.files_wanted.connect(self.open_files)
+        session.noticed.connect(self._show_news)
         session.job_ended.connect(self._after_job)
         QShortcut(QKeySequence("F5"), self, session.refresh)
         for number, entry in enumerate(PAGES, 1):
@@ -126,6 +128,10 @@ class MainWindow(QMainWindow):
             self.page.focus_primary()
         else:
             self.page.follow_session()
+
+    def _show_news(self) -> None:
+        if self.page.follows_comfyui:
+            self.page.redraw()
 
     def _after_job(self) -> None:
         if self._closing:

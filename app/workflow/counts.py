@@ -5,18 +5,15 @@ from dataclasses import dataclass
 
 from app.core.i18n import _, ngettext
 from app.kernels_bundle.sageup_kernels.table import (
+    BACKEND_LABELS,
     BACKENDS,
     LEVERS,
     NO_PROFILE_REASONS,
     OBSTACLES,
     PYTORCH,
     REASONS,
-    SPARSE,
-    SPARSE_LABEL,
-    USERS_KERNELS,
 )
 
-_LABELS = {name: backend.label for name, backend in BACKENDS.items()} | USERS_KERNELS | {SPARSE: SPARSE_LABEL}
 EXPLANATIONS = {name: reason.in_app for name, reason in REASONS.items()}
 
 
@@ -74,7 +71,7 @@ class Counts:
         """The counts and notes as sentences in the user's language."""
         lines = [
             ngettext("{backend} served {count} call.", "{backend} served {count} calls.", row.calls).format(
-                backend=_LABELS.get(row.backend, row.backend), count=row.calls
+                backend=BACKEND_LABELS.get(row.backend, row.backend), count=row.calls
             )
             + (f" {_explain(row.reason)}" if row.reason else "")
             for row in self.served

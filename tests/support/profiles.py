@@ -20,3 +20,8 @@ def write_profile(folder, fingerprint, backends):
     draft = folder / "profile.draft"
     draft.write_bytes(judging.profile(fingerprint, backends))
     draft.replace(folder / "profile.json")
+
+
+def fingerprint_of(machine):
+    """What a probe would report on this machine's card."""
+    return {**machine.packages, "gpu": machine.gpu.name, "driver": machine.driver}

@@ -12,6 +12,7 @@ from app.jobs import workflow_results
 from app.jobs.compare import PaidNodes
 from app.jobs.install import propose
 from tests.support.comparisons import comparison, png, tuning
+from tests.support.profiles import fingerprint_of, probed, write_profile
 from tests.support.shapes import add_packages, portable_shape, touch
 from tests.support.wheels import make_wheel
 
@@ -74,6 +75,10 @@ class Pc:
         monitor.emit(Progress("Wan 480p", 3, 8))
         while not self.may_finish.wait(0.01):
             monitor.check_cancelled()
+        if machine.node_version and machine.gpu:
+            write_profile(
+                machine.layout.state_dir, fingerprint_of(machine), {"pytorch": probed({}), "sageup-mma": probed({})}
+            )
         return self.reports.pop(0) if len(self.reports) > 1 else self.reports[0]
 
 

@@ -65,6 +65,7 @@ def test_the_keyboard_alone_does_it(open_app, root):
         user.press(Qt.Key.Key_Tab)
     assert set(visited) == set(user.controls())
     user.press(Qt.Key.Key_Tab)
+    user.press(Qt.Key.Key_Tab)
     assert user.application.focusWidget().findChild(FocusRing)
     user.press(Qt.Key.Key_Return)
     assert snapshot(root) == before

@@ -32,6 +32,9 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
         paragraphs = [*known, *unknown]
     else:
         paragraphs = [diagnosis.headline, diagnosis.next_step or "", *unknown, *known]
+    if standing := diagnosis.standing_to_mention:
+        paragraphs.append(f"{_(standing.headline)}\n   {_(standing.detail)}")
+        paragraphs = [each for each in paragraphs if each != _(standing.headline)]
     if diagnosis.changes:
         heading = _("What has changed since the last good job")
         paragraphs.append("\n   ".join([heading, *(each.sentence for each in diagnosis.changes)]))

@@ -32,6 +32,8 @@ def command(
     if compile_test:
         diagnosis = with_compile_test(diagnosis, terminal.monitor)
     data = {name: getattr(diagnosis, name) for name in _FIELDS}
+    if diagnosis.standing:
+        data |= {"node_state": diagnosis.standing.state, "node_cause": diagnosis.standing.cause}
     if report:
         markdown = help_report(diagnosis)
         return Result(data | {"report": markdown}, markdown)

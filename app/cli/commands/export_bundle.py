@@ -2,14 +2,11 @@ from pathlib import Path
 
 import click
 
-from app.catalog.listings import refresh_if_useful
 from app.cli.output import Result, Terminal, job_command, offline_option
 from app.cli.wishes import machine_option, optional_folder_argument, plan_text, wish_options
-from app.core.errors import SageUpError
 from app.core.i18n import _
-from app.jobs.bundle import export_bundle
+from app.jobs.bundle import export_bundle, plan_bundle
 from app.jobs.inspect import load_machine
-from app.jobs.plan import make_plan
 from app.resolver import Wishes
 
 
@@ -25,12 +22,7 @@ def command(
     """Pack all that a plan needs into one file, for a PC with no network."""
     if folder is None and machine_file is None:
         raise click.UsageError("Give DIR or --machine FILE.")
-    machine = load_machine(folder, machine_file)
-    if not offline:
-        refresh_if_useful(machine, wishes, terminal.monitor)
-    plan = make_plan(machine, wishes)
-    if not plan.steps:
-        raise SageUpError(_("There is nothing to put in a bundle."), plan_text(plan))
+    plan = plan_bundle(load_machine(folder, machine_file), wishes, terminal.monitor, offline=offline)
     terminal.say(plan_text(plan))
     files = export_bundle(plan, wishes, bundle, terminal.monitor, offline=offline)
     text = _("Take {file} and SageUp to the other PC, and run: sageup install-bundle DIR {file}")

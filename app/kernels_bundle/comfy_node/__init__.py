@@ -3,7 +3,7 @@
 Nothing here touches the GPU or loads a backend while ComfyUI starts.
 """
 
-from . import api, hooks, start_record, state
+from . import api, badge, hooks, job_record, start_record, state
 from .graph_nodes import SageUpAttention, SageUpCapture
 from .runs import Runs
 
@@ -13,5 +13,7 @@ WEB_DIRECTORY = "web"
 
 _runs = Runs()
 hooks.install(_runs)
+job_record.record_jobs(state.folder())
 api.add_routes(_runs)
+badge.add_routes()
 start_record.record_start(state.folder())

@@ -44,6 +44,14 @@ async def _hello(request: web.Request) -> web.Response:
     return web.json_response({"protocol": PROTOCOL})
 
 
+def require_own_page(request: web.Request) -> None:
+    """Answers 403 to a page of another origin, which must not change a setting."""
+    # A page of another origin cannot send this type without asking first, and says where it comes from.
+    origin = request.headers.get("Origin")
+    if request.content_type != "application/json" or (origin and origin.partition("://")[2] != request.host):
+        raise web.HTTPForbidden
+
+
 async def read_object(request: web.Request, largest: int = LARGEST_REQUEST) -> dict[str, Any]:
     """The JSON object in a request's body. Answers 413 past `largest` bytes, and 400 for anything else."""
     body = bytearray()
@@ -109,10 +117,7 @@ async def _switch_tuning(request: web.Request) -> web.Response:
     """Takes the `id` of a kept tuning and `enabled`, and answers with the new list."""
     from sageup_kernels.kept import KEPT_FILE, as_stored, switched, tunings_from
 
-    # A page of another origin cannot send this type without asking first, and says where it comes from.
-    origin = request.headers.get("Origin")
-    if request.content_type != "application/json" or (origin and origin.partition("://")[2] != request.host):
-        raise web.HTTPForbidden
+    require_own_page(request)
     asked, folder = await read_object(request), state.folder()
     tunings = tunings_from(state.read_json(folder, KEPT_FILE))
     if not isinstance(asked.get("enabled"), bool):

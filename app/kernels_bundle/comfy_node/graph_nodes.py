@@ -7,8 +7,13 @@ from .pictures import captured
 
 CHOICE = "sageup_attention"
 """Where the graph node leaves its choice, in a model's transformer options."""
-_AUTOMATIC = "auto"
+_AUTOMATIC, _OFF = "auto", "off"
 _MOST_TOLERANCE = 0.5
+
+
+def is_off_for(transformer_options: dict[str, Any]) -> bool:
+    """Whether the graph node has switched SageUp off for this model."""
+    return _OFF in transformer_options.get(CHOICE, ())
 
 
 class SageUpAttention:
@@ -23,7 +28,7 @@ class SageUpAttention:
             from sageup_kernels.table import BACKENDS, QUALITIES
         except ImportError:  # the node does nothing then, and must not keep a workflow from running
             BACKENDS = QUALITIES = ()
-        backend = {"tooltip": "Used wherever it proved right on your card. auto takes the fastest."}
+        backend = {"tooltip": "Used wherever it proved right. auto takes the fastest, and off leaves the model alone."}
         quality = {"tooltip": "auto follows the setting in SageUp."}
         sparse = {
             **{"default": 0.0, "min": 0.0, "max": _MOST_TOLERANCE, "step": 0.01},
@@ -33,7 +38,7 @@ class SageUpAttention:
         return {
             "required": {
                 "model": ("MODEL",),
-                "backend": ([_AUTOMATIC, *BACKENDS], backend),
+                "backend": ([_AUTOMATIC, _OFF, *BACKENDS], backend),
                 "quality": ([_AUTOMATIC, *QUALITIES], quality),
             },
             "optional": {"sparse_tolerance": ("FLOAT", sparse)},
@@ -43,13 +48,15 @@ class SageUpAttention:
     def VALIDATE_INPUTS(cls, backend: str, quality: str) -> bool | str:
         offered = cls.INPUT_TYPES()["required"]
         backends, qualities = offered["backend"][0], offered["quality"][0]
-        if backends == [_AUTOMATIC] or (backend in (None, *backends) and quality in (None, *qualities)):
+        if backends == [_AUTOMATIC, _OFF] or (backend in (None, *backends) and quality in (None, *qualities)):
             return True
         return f"SageUp has no backend {backend!r} or no quality {quality!r}."
 
     def choose(self, model: Any, backend: str, quality: str, sparse_tolerance: float = 0.0) -> tuple[Any]:
         choice: dict[str, object] = {}
-        if backend != _AUTOMATIC:
+        if backend == _OFF:
+            choice[_OFF] = True
+        elif backend != _AUTOMATIC:
             choice["allowed"] = frozenset({backend})
         if quality != _AUTOMATIC:
             choice["quality"] = quality

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import state
+from .graph_nodes import is_off_for
 
 if TYPE_CHECKING:
     from sageup_kernels.table import RunCounts, Served
@@ -61,7 +62,9 @@ class Runs:
 
     def with_levers(self, sample: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls ComfyUI's `CFGGuider.sample`, with the levers that are kept for its model or are being tried."""
-        return self._tuned.sample(sample, args, kwargs) if self._routing and self._tuned else sample(*args, **kwargs)
+        if self._routing and self._tuned and not is_off_for(args[0].model_options.get("transformer_options", {})):
+            return self._tuned.sample(sample, args, kwargs)
+        return sample(*args, **kwargs)
 
     def was_cached_with_other_tunings(self, workflow: Mapping[str, Any]) -> bool:
         return bool(self._tuned and self._tuned.was_cached_with_other_tunings(workflow))
@@ -79,6 +82,8 @@ class Runs:
             if not served and not notes:
                 notes = ["no-calls" if takeover.saw_a_pass else "no-model"]
         run: RunCounts = {"time": time.time(), "served": served, "notes": notes}
+        if takeover:
+            run["saved"] = takeover.router.saved_seconds()
         if takeover and self._tuned:
             run.update(self._tuned.figures())
         if remember:

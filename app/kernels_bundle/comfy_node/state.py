@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT = 1
-_SETTINGS, _LAST_RUN = "node-settings.json", "node-last-run.json"
+SETTINGS, _LAST_RUN = "node-settings.json", "node-last-run.json"
 _LEVELS = 4
 
 
@@ -20,7 +20,7 @@ def folder() -> Path | None:
 
 
 def read_settings(state: Path | None) -> object:
-    return read_json(state, _SETTINGS)
+    return read_json(state, SETTINGS)
 
 
 def read_last_run(state: Path | None) -> object:

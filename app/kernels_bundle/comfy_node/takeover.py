@@ -18,7 +18,7 @@ from sageup_kernels.router import Policy, Router, UsersKernel, sage_calls, users
 from sageup_kernels.table import PYTORCH
 
 from . import checkpoints
-from .graph_nodes import CHOICE
+from .graph_nodes import CHOICE, is_off_for
 from .overrides import Override, is_kitchen, kernel_asked_for
 
 OVERRIDE = "optimized_attention_override"
@@ -76,6 +76,10 @@ class Takeover:
         """Runs one pass of a ComfyUI model. `run` takes the transformer options to use."""
         assert self._policy is not None
         self.saw_a_pass = True
+        if is_off_for(options):
+            self.notes.add("off")
+            with sage_calls.unrouted():
+                return run(options)
         choice = options.get(CHOICE, {})
         policy = self._policy._replace(**options.get(TUNED, {}) | choice)
         if OVERRIDE in options:

@@ -22,6 +22,11 @@ def fingerprint(device: int | None = None) -> dict[str, str | None]:
     }
 
 
+def fingerprint_on(device: torch.device) -> dict[str, str | None]:
+    """The fingerprint for work on this device, which has no card or driver unless it is NVIDIA's."""
+    return fingerprint(device.index) if device.type == "cuda" else fingerprint() | {"gpu": None, "driver": None}
+
+
 def _version(package: str) -> str | None:
     try:
         return metadata.version(package)

@@ -4,7 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from .table import N_
+
 KEPT_FILE, KEPT_FORMAT = "node-tunings.json", 1
+USUAL_PSNR = 30.0
+LIKENESSES = {35.0: N_("Almost identical"), USUAL_PSNR: N_("Very close"), 24.0: N_("Similar")}
+"""The choices that the window and the badge name, by their PSNR in dB."""
 
 
 @dataclass(frozen=True)

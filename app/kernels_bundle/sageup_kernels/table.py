@@ -99,6 +99,8 @@ USERS_KERNELS = {
     PACKS_KERNEL: "sageattn",
 }
 """Labels for the names under which calls are counted that were left to the kernel that the user had."""
+BACKEND_LABELS = {name: backend.label for name, backend in BACKENDS.items()} | USERS_KERNELS | {SPARSE: SPARSE_LABEL}
+"""For every name under which calls are counted."""
 
 
 class Reason(NamedTuple):
@@ -270,8 +272,10 @@ class LeverUse(TypedDict):
 
 
 class _TunedRun(TypedDict, total=False):
-    """What is stored in addition about a run of a model that has been tuned."""
+    """What is stored only about some runs: those that were routed, and those of a model that has been tuned."""
 
+    saved: float
+    """An estimate of the seconds that routing saved."""
     models: list[str]
     """The digests by which kept tunings know them."""
     levers: list[LeverUse]

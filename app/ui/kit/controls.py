@@ -13,6 +13,7 @@ from app.ui.kit.theme import colors
 Role = Literal["body", "title", "headline", "strong", "gain", "soft", "caption"]
 ButtonStyle = Literal["plain", "primary", "hero", "large", "expander", "nav"]
 _FIELD_WIDTH = 230
+_WIDEST_CHOICE, _CHOICE_PADDING = 380, 60
 _MAY_BREAK = "\N{ZERO WIDTH SPACE}"
 
 
@@ -65,10 +66,11 @@ class Choice(QComboBox):
         self.setAccessibleName(name)
         self.setItemDelegate(QStyledItemDelegate(self))  # the default one ignores the style sheet
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-        self.setFixedWidth(_FIELD_WIDTH)
         for value, words in options.items():
             self.addItem(words, value)
             self.setItemData(self.count() - 1, QSize(0, 30), Qt.ItemDataRole.SizeHintRole)
+        longest = max(map(self.fontMetrics().horizontalAdvance, options.values()), default=0) + _CHOICE_PADDING
+        self.setFixedWidth(min(max(_FIELD_WIDTH, longest), _WIDEST_CHOICE))
         self.setCurrentIndex(max(0, self.findData(current)))
         self.view().setMinimumWidth(min(640, self.view().sizeHintForColumn(0) + 24))
         self.activated.connect(lambda index: chosen(self.itemData(index)))

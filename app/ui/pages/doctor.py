@@ -15,7 +15,7 @@ from app.jobs.help_report import help_report
 from app.jobs.install import InstallResult, Proposal
 from app.jobs.overview import untested_updates
 from app.jobs.repair import propose_repair, repair, what_is_left
-from app.ui import findings_view, plan_view, undoing
+from app.ui import findings_view, plan_view, standing_view, undoing
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, ButtonStyle
 from app.ui.kit.layouts import MaybeWidget, flow
@@ -45,7 +45,7 @@ class DoctorPage(Page):
         diagnosis, proposal = self._visit.diagnosis, self._visit.proposal
         return [
             *self._outcome(self._visit.repaired),
-            self._verdict(self._visit),
+            *self._verdicts(self._visit),
             *(banner("info", note) for note in diagnosis.notes),
             *findings_view.findings(diagnosis),
             plan_view.steps_list(proposal.plan) if proposal else None,
@@ -69,6 +69,19 @@ class DoctorPage(Page):
             self._paste()
         else:
             super().keyPressEvent(event)
+
+    def _verdicts(self, visit: _Visit) -> list[QWidget]:
+        """Where nothing else is wrong, what keeps SageUp from its work is the verdict."""
+        diagnosis, overview = visit.diagnosis, self.session.overview
+        standing = diagnosis.standing_to_mention
+        if standing is None or overview is None:
+            return [self._verdict(visit)]
+        tone, headline, detail = standing_view.tone_of(standing), _(standing.headline), _(standing.detail)
+        if diagnosis.problems or diagnosis.unknown:
+            remedy = standing_view.remedy_button(self, overview, "plain")
+            return [self._verdict(visit), banner(tone, f"{headline}\n{detail}", remedy)]
+        report = findings_view.copy_button(_("Copy a report for help"), partial(help_report, diagnosis), "large")
+        return [hero(tone, headline, detail, standing_view.remedy_button(self, overview), report)]
 
     def _verdict(self, visit: _Visit) -> QWidget:
         diagnosis, proposal = visit.diagnosis, visit.proposal

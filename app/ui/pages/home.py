@@ -11,14 +11,14 @@ from PySide6.QtWidgets import QWidget
 from app.core.i18n import _
 from app.jobs.install import InstallResult, Proposal, install
 from app.jobs.overview import Overview, Situation, untested_updates
-from app.jobs.start import start_comfyui
+from app.kernels_bundle.sageup_kernels.standing import NO_KERNELS, NO_NODE, WORKING
 from app.resolver import TorchWish
-from app.ui import adding, choosing, plan_view, undoing
+from app.ui import adding, choosing, extras_view, plan_view, running, standing_view, undoing
 from app.ui.drops import Drop, kind_of
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, ButtonStyle, text
 from app.ui.kit.layouts import MaybeWidget, column
-from app.ui.kit.panels import Expander, banner, hero, listing
+from app.ui.kit.panels import Expander, banner, hero, item, listing
 from app.ui.page import Page
 from app.ui.report_view import report_parts
 from app.verify.summary import summarise
@@ -35,7 +35,7 @@ class HomePage(Page):
         if overview is None:
             return [choosing.nothing_chosen(self)]
         if self._result:
-            return self._result_parts(self._result)
+            return [running.life_card(self, overview), *self._result_parts(self._result)]
         if self.session.in_practice:
             install_card = choosing.current_install(self, overview)
             return [self._practice_hero(overview), install_card, plan_view.steps_list(overview.plan)]
@@ -43,21 +43,26 @@ class HomePage(Page):
         drifts = [each.text for each in overview.status.drift if not (blocked and each.name in ("torch", "driver"))]
         parts = plan_view.can_leave_out(overview)
         return [
+            choosing.moved_notice(self),
             self._after_an_update(overview),
             self._hero(overview),
+            self._standing_aside(overview),
+            running.life_card(self, overview),
             banner("warning", "\n".join(drifts)) if drifts else None,
             *undoing.launcher_warnings(self, overview),
+            standing_view.jobs_section(overview.jobs),
             choosing.current_install(self, overview),
             plan_view.torch_offer(overview, wish),
-            None if blocked else plan_view.steps_list(overview.plan),
+            None if blocked else plan_view.steps_list(overview.plan, overview.at_hand),
             plan_view.notes_list(overview.plan),
             column(
                 Expander(_("Leave something out"), lambda: plan_view.parts_list(overview, wish), self.opened)
                 if parts
                 else None,
-                Expander(_("Extras"), lambda: plan_view.extras_list(overview, wish), self.opened),
+                Expander(_("Extras"), lambda: extras_view.extras_list(overview, wish), self.opened),
                 Expander(_("Advanced"), lambda: self._advanced(overview), self.opened),
                 Expander(_("Details"), lambda: plan_view.plan_details(overview), self.opened),
+                Expander(_("What is Sage?"), _names, self.opened),
                 gap=4,
             ),
         ]
@@ -85,31 +90,40 @@ class HomePage(Page):
     def _hero(self, overview: Overview) -> QWidget:
         plan, start = overview.plan, self._start_button
         go = partial(self._ask_and_install, overview.proposal)
+        standing, undo = overview.status.standing, self._undo()
         match overview.situation:
+            case Situation.READY | Situation.UPDATE if standing in (NO_NODE, NO_KERNELS):
+                button = Button(_("Repair Sage"), go, "hero", "bolt")
+                return hero("warning", _(standing.headline), _(standing.detail), button, start(), undo)
             case Situation.READY:
+                what = _("Sage makes ComfyUI's pictures and videos come out sooner.")
                 detail = _("SageUp installs it, tests it on your PC, and can undo it all with one click.")
                 button = Button(_("Install Sage"), go, "hero", "bolt")
-                return hero("bolt", _("Ready to speed up ComfyUI"), f"{plan.headline} {detail}", button, start())
+                return hero(
+                    "bolt", _("Ready to speed up ComfyUI"), f"{what} {detail}\n{plan.headline}", button, start(), undo
+                )
             case Situation.UPDATE:
                 button = Button(_("Update Sage"), go, "hero", "bolt")
-                return hero("download", _("There is more to install"), plan.headline, button, start(), self._undo())
+                return hero("download", _("There is more to install"), plan.headline, button, start(), undo)
             case Situation.DRIFTED:
                 detail = _("This often happens after ComfyUI was updated. SageUp can make the parts fit again.")
                 button = Button(_("Repair Sage"), go, "hero", "bolt")
-                return hero("warning", _("Something no longer fits"), detail, button, start())
+                return hero("warning", _("Something no longer fits"), detail, button, start(), undo)
             case Situation.NEEDS_TORCH:
                 wishes = replace(overview.wishes, torch=TorchWish.IF_NEEDED)
                 button = Button(_("Show the change"), lambda: self.session.wish(wishes), "hero")
-                return hero("warning", _("A bigger change is needed first"), plan.headline, button, start())
+                return hero("warning", _("A bigger change is needed first"), plan.headline, button, start(), undo)
             case Situation.NEEDS_DRIVER:
                 button = Button(_("Get the driver"), lambda: QDesktopServices.openUrl(QUrl(_DRIVERS_PAGE)), "hero")
-                return hero("warning", _("Update your graphics driver first"), plan.headline, button, start())
-            case Situation.INSTALLED:
+                return hero("warning", _("Update your graphics driver first"), plan.headline, button, start(), undo)
+            case Situation.INSTALLED if standing.state == "not-installed":
                 return self._installed_hero(overview)
+            case Situation.INSTALLED:
+                return self._standing_hero(overview)
             case Situation.NOTHING_HELPS:
                 headline = _("The best advice is to install nothing")
                 practise = choosing.practice_button(self) if overview.machine.gpu is None else None
-                return hero("info", headline, plan.headline, start("hero"), practise)
+                return hero("info", headline, plan.headline, start("hero"), practise, undo)
 
     def _practice_hero(self, overview: Overview) -> QWidget:
         if not overview.plan.steps:
@@ -117,6 +131,36 @@ class HomePage(Page):
         detail = _("Install Sage here, test it and undo it, without touching a real ComfyUI.")
         button = Button(_("Install Sage"), partial(self._ask_and_install, overview.proposal), "hero", "bolt")
         return hero("bolt", _("Ready to practise"), detail, button, self._undo())
+
+    def _standing_hero(self, overview: Overview) -> QWidget:
+        standing, measurement = overview.status.standing, overview.measurement
+        words = standing_view.tone_of(standing), _(standing.headline)
+        if standing != WORKING:
+            leads = standing.remedy is not None and words[1] != _(WORKING.headline)
+            remedy = standing_view.remedy_button(self, overview, "hero" if leads else "large")
+            buttons = (remedy, self._start_button()) if leads else (self._start_button("hero"), remedy)
+            return hero(*words, _(standing.detail), *buttons, self._undo())
+        summary = summarise(measurement.report) if measurement else None
+        if summary and summary.advises_undo:
+            return self._installed_hero(overview)
+        detail = summary.sentence if summary else _(standing.detail)
+        return hero(*words, detail, self._start_button("hero"), self._faster_button(), self._undo())
+
+    def _standing_aside(self, overview: Overview) -> MaybeWidget:
+        """The node's state, where the top of the page is about something else."""
+        standing = overview.status.standing
+        if overview.situation is Situation.INSTALLED and standing in (NO_NODE, NO_KERNELS):
+            return banner("info", _(standing.detail))
+        if overview.situation is Situation.INSTALLED or standing.state == "not-installed":
+            return None
+        remedy = standing_view.remedy_button(self, overview, "plain")
+        return banner(standing_view.tone_of(standing), f"{_(standing.headline)}\n{_(standing.detail)}", remedy)
+
+    def _faster_button(self) -> MaybeWidget:
+        overview = self.session.overview
+        if overview is None or overview.status.standing.state != "active":
+            return None
+        return Button(_("Make it faster"), lambda: self.session.page_wanted.emit("workflow"), "large", "bolt")
 
     def _installed_hero(self, overview: Overview) -> QWidget:
         speed = Button(_("See the speed"), lambda: self.session.page_wanted.emit("speed"), "large")
@@ -134,7 +178,7 @@ class HomePage(Page):
             self.redraw()
 
         summary, can_undo = result.summary, result.point is not None
-        buttons = [self._start_button("hero"), self._undo() if can_undo else None]
+        buttons = [self._start_button("hero"), self._faster_button(), self._undo() if can_undo else None]
         if can_undo and summary.advises_undo:
             buttons = [self._undo("hero"), self._start_button()]
         reasons = "\n".join(result.reasons)
@@ -159,7 +203,9 @@ class HomePage(Page):
 
     def _advanced(self, overview: Overview) -> QWidget:
         return listing(
-            *plan_view.version_pickers(overview, self.session.wish), *adding.items(self, overview, self._show_result)
+            extras_view.recommended_torch(overview, self.session.wish),
+            *plan_view.version_pickers(overview, self.session.wish),
+            *adding.items(self, overview, self._show_result),
         )
 
     def _undo(self, kind: ButtonStyle = "large") -> MaybeWidget:
@@ -169,21 +215,16 @@ class HomePage(Page):
         return Button(_("Undo"), lambda: undoing.undo_changes(self), kind, "undo")
 
     def _start_button(self, kind: ButtonStyle = "large") -> MaybeWidget:
-        if self.session.in_practice:
-            return None
-        return Button(_("Start ComfyUI"), self._start, kind, "play")
-
-    def _start(self) -> None:
-        if overview := self.session.overview:
-            self.run(
-                _("Starting ComfyUI"),
-                lambda monitor: start_comfyui(overview.machine),
-                lambda message: self.tell("info", message),
-                only_looking=True,
-            )
+        return running.start_button(self, kind)
 
     def _ask_and_install(self, proposal: Proposal) -> None:
-        go = partial(self.run, _("Installing Sage"), partial(install, proposal), self._show_result)
+        go = partial(
+            self.run,
+            _("Installing Sage"),
+            partial(install, proposal),
+            self._show_result,
+            afresh=partial(self._try_again, proposal),
+        )
         change = proposal.plan.torch_change
         if change and change.included:
             consent = plan_view.torch_consent(change)
@@ -191,5 +232,31 @@ class HomePage(Page):
         else:
             go()
 
+    def _try_again(self, failed: Proposal) -> None:
+        """Plans afresh. A plan that has changed is shown, and not run."""
+
+        def go_on(_nothing: None) -> None:
+            overview = self.session.overview
+            if overview and overview.plan.steps == failed.plan.steps:
+                self._ask_and_install(overview.proposal)
+            else:
+                self.tell("info", _("Look at the new plan first."))
+
+        self.run(_("Reading your ComfyUI"), lambda monitor: None, go_on, only_looking=True)
+
     def _show_result(self, result: InstallResult) -> None:
         self._result = result
+
+
+def _names() -> QWidget:
+    return listing(
+        item(
+            "bolt",
+            _("Sage"),
+            _("Our short word for faster attention, which is often the slowest step in making a video."),
+        ),
+        item(
+            "box", "SageAttention", _("The research project that began it. It is one of the methods that SageUp tests.")
+        ),
+        item("sageup", "SageUp", _("This app, with its node in ComfyUI and a fast attention of its own.")),
+    )

@@ -13,11 +13,14 @@ from app.ui.kit.layouts import MaybeWidget
 from app.ui.kit.panels import item, listing, section
 from app.ui.network_form import NetworkForm
 from app.ui.page import Page
+from app.ui.storage_view import StorageView
 
 
 class SettingsPage(Page):
     needs_install = False
+    follows_comfyui = False
     _network: NetworkForm | None = None
+    _storage: StorageView | None = None
 
     def content(self) -> list[MaybeWidget]:
         now = self.session.preferences
@@ -31,8 +34,10 @@ class SettingsPage(Page):
         show_log = Button(_("Show the log"), lambda: dialogs.reveal(log_file().parent))
         private = _("SageUp sends nothing about you or your PC anywhere. Its log stays on this PC.")
         self._network = self._network or NetworkForm(self)
+        self._storage = self._storage or StorageView(self)
         return [
             listing(item("globe", _("Language"), translated, language), item("theme", _("Theme"), "", theme)),
+            self._storage.build(),
             self._network.build(),
             section(_("About"), listing(item("sageup", f"SageUp {__version__}", private, show_log))),
         ]

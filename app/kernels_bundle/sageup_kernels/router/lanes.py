@@ -21,6 +21,7 @@ class Lane:
         self.counts: Counter[tuple[str, str]] = Counter()
         """Calls by backend and reason."""
         self.calls = 0
+        self.saved_ms = 0.0
         self.could_be_sparse = False
         """Whether a call came by that sparse attention could serve. Whoever asks resets it."""
         self.begin_pass(Policy(), None, repeatable=True)

@@ -97,6 +97,17 @@ class Profile:
                 usable.append(name)
         return usable, objections[0] if objections else "fastest"
 
+    def saving_ms(self, kind: Kind, name: str, instead_of: str) -> float:
+        """Estimates what one call gains, by scaling the nearest timed call's gain by the amount of work.
+
+        It is 0 where either backend has no such timing.
+        """
+        point = self.nearest(kind)
+        if point is None or not self.times[point].keys() >= {name, instead_of}:
+            return 0.0
+        work, timed_work = (each.batch * each.heads * each.q_len * each.kv_len for each in (kind, point))
+        return max(0.0, self.times[point][instead_of] - self.times[point][name]) * work / timed_work
+
     def fails_on(self, name: str, kind: Kind) -> bool:
         """Whether the backend gave wrong results for such masks or lengths."""
         failed = self.failed_checks.get(name, frozenset())

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from .. import backends
-from ..fingerprint import fingerprint
+from ..fingerprint import fingerprint_on
 from ..table import BACKENDS, NO_PROFILE_REASONS, PROFILE_FILE, PYTORCH, SPARSE, SPARSE_CHECKS
 from . import sparse
 from .crashes import Marker, crashed_backends
@@ -45,6 +45,7 @@ class Route:
         "marker",
         "race",
         "reason",
+        "saves_ms",
         "suspect",
         "unchecked",
         "users_kernel_is_fit",
@@ -55,6 +56,8 @@ class Route:
         self.attend: Callable[..., torch.Tensor] | None = None
         self.marker = _NO_MARKER
         self.limit = 0.0
+        self.saves_ms = 0.0
+        """An estimate for one call, against the backend that the user had."""
         self.suspect = False
         """Whether the backend failed a check on unusual values, or was proved under another driver."""
         self.checks_left = _FIRST_CHECKS
@@ -131,8 +134,7 @@ class Evidence:
         if device not in self._profiles:
             on_card = device.type == "cuda" and torch.version.cuda is not None
             try:
-                now = fingerprint(device.index) if on_card else fingerprint() | {"gpu": None, "driver": None}
-                profile = read_profile(self._content, now)
+                profile = read_profile(self._content, fingerprint_on(device))
                 if profile.has_new_driver:
                     log.info(
                         "[SageUp] The driver is new, so results are checked closely. Run the test in SageUp again."
@@ -173,6 +175,7 @@ class Evidence:
             route = Route(setback, kind)
             route.backend, route.attend, route.marker = name, attend, self._marker(name, lane)
             route.limit = error_limit(name, policy.quality)
+            route.saves_ms = profile.saving_ms(kind, name, demands.users_backend)
             dense_checks = (check for check in profile.failed_checks[name] if not check.startswith(SPARSE_CHECKS))
             failed_on_values = any(check.endswith(_CHECKS_OF_VALUES) for check in dense_checks)
             route.suspect = failed_on_values or profile.has_new_driver
@@ -190,7 +193,7 @@ class Evidence:
             return dense
         route = Route("", kind)
         route.backend, route.marker = SPARSE, self._marker(SPARSE, lane)
-        route.can_be_sparse, route.dense = True, dense
+        route.can_be_sparse, route.dense, route.saves_ms = True, dense, dense.saves_ms
         route.race = sparse.Race(sparse.load(name, policy.tolerance), dense.attend or backends.load(BASELINE))
         route.attend = route.race.attend
         route.limit = sparse.error_limit(error_limit(name, policy.quality), policy.tolerance)

@@ -52,12 +52,17 @@ class Router:
                 routes.clear()
         for lane in self.lanes.all:
             lane.counts.clear()
+            lane.saved_ms = 0.0
         self._model_is_unsound = False
 
     def counts(self) -> list[Served]:
         """How many calls of this run each backend served, the largest number first."""
         totals: Counter[tuple[str, str]] = sum((lane.counts for lane in self.lanes.all), Counter())
         return [{"backend": name, "reason": reason, "calls": calls} for (name, reason), calls in totals.most_common()]
+
+    def saved_seconds(self) -> float:
+        """An estimate of what routing has saved in this run."""
+        return sum(lane.saved_ms for lane in self.lanes.all) / 1000
 
     def run_sampler(self, sample: Callable[[], _T]) -> _T:
         """Runs a sampler, and runs it again with a check after each pass if it ends in NaN.

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Optional
 
@@ -34,6 +34,18 @@ def route_with(routing: Routing | None) -> None:
     """Sets the router for these calls. With None, each goes straight to the kernel that its caller had."""
     global _routing
     _routing = routing
+
+
+@contextlib.contextmanager
+def unrouted() -> Iterator[None]:
+    """Sends each call within the block straight to the kernel that its caller had."""
+    before = _routing
+    route_with(None)
+    try:
+        yield
+    finally:
+        if before:  # of passes on several threads, only the first found the router
+            route_with(before)
 
 
 def is_stand_in(function: object) -> bool:

@@ -114,5 +114,6 @@ class Server:
 
 def _count_as_served(lane: Lane, route: Route) -> None:
     lane.served = True
+    lane.saved_ms += route.saves_ms
     lane.served_by_suspect |= route.suspect
     lane.count(route.backend, route.reason)

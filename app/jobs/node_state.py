@@ -1,0 +1,68 @@
+"""Whether SageUp is at work in one ComfyUI. Home, the chooser, the doctor and `status` all ask here."""
+
+from app.comfy import control
+from app.comfy.comfyui import ComfyUI
+from app.comfy.flags import can_use_card, folder_flag
+from app.comfy.last_start import read_last_start
+from app.comfy.launch import Evidence, with_our_node_allowed
+from app.comfy.running import find_processes
+from app.core import store
+from app.core.machine import Layout, Machine
+from app.kernels_bundle.packing import KERNELS
+from app.kernels_bundle.sageup_kernels import standing
+from app.kernels_bundle.sageup_kernels.standing import Fingerprint, Jobs, Standing
+from app.kernels_bundle.sageup_kernels.table import PROFILE_FILE
+
+
+def standing_of(machine: Machine) -> Standing:
+    """Looks at what only the app can see, and leaves the rest to the rule that the node's badge uses too."""
+    assert machine.layout is not None
+    has_kernels = KERNELS in machine.packages
+    if machine.node_version is None:
+        return standing.NO_NODE if has_kernels else standing.NOTHING
+    if not has_kernels:
+        return standing.NO_KERNELS
+    from app.jobs.node import read_settings
+
+    comfyui = ComfyUI.of(machine.layout)
+    profile = store.PROFILE.read_or_none(comfyui.state_dir / PROFILE_FILE, dict)
+    return _why_not_loaded(comfyui) or standing.standing_when_loaded(
+        read_settings(comfyui), profile, _fingerprint(machine, comfyui), last_jobs(comfyui)
+    )
+
+
+def last_jobs(layout: Layout) -> Jobs:
+    return store.NODE_JOBS.read_or_none(layout.state_dir / standing.JOBS_FILE, standing.jobs_from) or Jobs()
+
+
+def _fingerprint(machine: Machine, comfyui: ComfyUI) -> Fingerprint:
+    """What the node would find, read without starting the install's Python."""
+    gpu = machine.gpu
+    on_card = can_use_card(gpu is not None, machine.packages) and "--cpu" not in comfyui.launch.flags
+    card = {"gpu": gpu.name, "driver": machine.driver} if gpu and on_card else {"gpu": None, "driver": None}
+    return {"torch": None, **machine.packages, **card}
+
+
+def _why_not_loaded(comfyui: ComfyUI) -> Standing | None:
+    launch = comfyui.launch
+    base = folder_flag(launch.flags, "--base-directory", launch.folder)
+    if base and base.resolve() / "custom_nodes" != comfyui.custom_nodes:
+        return standing.NODES_ELSEWHERE
+    if with_our_node_allowed(launch) != launch:
+        return standing.NODES_DISABLED
+    return standing.NOT_LOADED if launch.evidence is Evidence.RUNNING and _runs_without_node(comfyui) else None
+
+
+def _runs_without_node(comfyui: ComfyUI) -> bool:
+    """The node notes each start. That of release 0.1.0 does not, so it is asked too."""
+    record = read_last_start(comfyui)
+    if record and any(record.time >= process.started for process in find_processes(comfyui)):
+        return False
+    from app.jobs.start import comfy_at
+    from app.workflow.client import Gone
+
+    address = control.watch(comfyui).address
+    try:
+        return address is not None and comfy_at(address).request("/sageup/hello", seconds=2) is None
+    except Gone:
+        return False

@@ -1,0 +1,65 @@
+"""What SageUp keeps on disk, and freeing it."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from app.changes import disk, journal
+from app.changes.state_folder import KEPT
+from app.core.errors import SageUpError
+from app.core.events import Monitor
+from app.core.i18n import _
+from app.core.resources import cache_dir
+from app.jobs.undo import forget, history
+
+_CACHED = ("downloads", "kernels")
+"""The folders of the cache that come back by themselves. The practice folder, which is also there, does not."""
+
+
+class Hoard(Enum):
+    CACHE = auto()
+    KEPT_FILES = auto()
+    RESTORE_POINTS = auto()
+
+
+@dataclass(frozen=True)
+class Usage:
+    hoard: Hoard
+    folder: Path
+    size: int
+
+
+def measure_storage(root: Path | None, monitor: Monitor) -> list[Usage]:
+    """The PC's cache, and what is kept in the install at `root`."""
+    usages = [Usage(Hoard.CACHE, cache_dir(), sum(_size_of(cache_dir() / name, monitor) for name in _CACHED))]
+    if root:
+        usages.append(Usage(Hoard.KEPT_FILES, root / KEPT, _size_of(root / KEPT, monitor)))
+        usages.append(Usage(Hoard.RESTORE_POINTS, (root / KEPT).parent, sum(point.size for point in history(root))))
+    return usages
+
+
+def free_storage(hoard: Hoard, root: Path | None, monitor: Monitor) -> None:
+    try:
+        if hoard is Hoard.CACHE:
+            for name in _CACHED:
+                disk.delete(cache_dir() / name)
+        elif root and hoard is Hoard.KEPT_FILES:
+            with journal.exclusive(root) as locked:
+                disk.delete(locked / KEPT)
+        elif root and (points := history(root)):
+            forget(root, points[0].id, monitor)
+    except OSError as error:
+        what = _("{path} could not be deleted: {reason}.").format(path=error.filename, reason=error.strerror)
+        raise SageUpError(what, _("Close it and try again."), state="") from error
+
+
+def _size_of(folder: Path, monitor: Monitor) -> int:
+    size = 0
+    for parent, _folders, names in os.walk(disk.unlimited(folder.absolute())):
+        monitor.check_cancelled()
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += Path(parent, name).lstat().st_size
+    return size

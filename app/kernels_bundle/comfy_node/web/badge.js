@@ -1,0 +1,180 @@
+// A badge in ComfyUI's top bar that says whether SageUp is at work, with a panel for the last job and the settings.
+// Every text comes from the node, in the page's language, and is only ever set as text.
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+
+const REFRESH_MS = 5000;
+const LEAST_SAVING_SECONDS = 0.5;
+const SETTINGS_THAT_MEND = { "switch-on": { enabled: true }, "take-over": { keep_workflow_choice: false } };
+const STYLE = `
+#sageup-badge, #sageup-panel { color: var(--fg-color); font: inherit; font-size: 13px;
+  background: var(--comfy-menu-bg); border: 1px solid var(--border-color); border-radius: 8px; }
+#sageup-badge { display: inline-flex; align-items: center; gap: 6px; height: 32px; padding: 0 10px;
+  white-space: nowrap; cursor: pointer; pointer-events: auto; }
+#sageup-badge.floating { position: fixed; right: 12px; top: 100px; z-index: 1000; }
+#sageup-badge::before { content: ""; width: 9px; height: 9px; border-radius: 50%; background: #d98a00; }
+#sageup-badge[data-state="active"]::before { background: #2da44e; }
+#sageup-badge[data-state="off"]::before { background: none; box-shadow: inset 0 0 0 2px #888; }
+#sageup-badge[data-attention]::before { background: #d98a00; }
+#sageup-panel { position: fixed; inset: auto; margin: 0; width: 340px; max-height: 75vh; padding: 14px 16px;
+  box-sizing: border-box; box-shadow: 0 6px 24px #0005; line-height: 1.45; }
+#sageup-panel section + section { margin-top: 12px; padding-top: 12px; border-top: 1px solid var(--border-color); }
+#sageup-panel p { margin: 2px 0; }
+#sageup-panel .soft { opacity: 0.75; }
+#sageup-panel label { display: flex; align-items: center; justify-content: space-between; gap: 12px; min-height: 30px; }
+#sageup-panel select, #sageup-panel button { max-width: 170px; padding: 4px 8px; font: inherit; border-radius: 6px;
+  color: var(--input-text); background: var(--comfy-input-bg); border: 1px solid var(--border-color); }
+#sageup-panel button { max-width: none; margin-top: 6px; cursor: pointer; }`;
+
+const panel = element("div", { id: "sageup-panel", popover: "auto" });
+const badge = element("button", { id: "sageup-badge", type: "button", popoverTargetElement: panel });
+let drawn = "";
+let lastJobTime;
+let failure = false;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+const line = (text, className = "") => text && element("p", { className }, text);
+const language = () => app.extensionManager?.setting?.get("Comfy.Locale") || "en";
+const number = (value, options) => new Intl.NumberFormat(language(), options).format(value);
+
+function duration(seconds) {
+  const [unit, value] = seconds < 90 ? ["second", seconds] : ["minute", seconds / 60];
+  return number(value, { style: "unit", unit, maximumFractionDigits: value < 10 ? 1 : 0 });
+}
+
+async function ask(route, body) {
+  const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await api.fetchApi(`/sageup/${route}?language=${encodeURIComponent(language())}`, post);
+  if (!response.ok) throw new Error(`${route}: ${response.status}`);
+  return response.json();
+}
+
+async function change(route, ...bodies) {
+  failure = false;
+  for (const body of bodies) await ask(route, body).catch(() => (failure = true));
+  drawn = ""; // a refused change must not stay in its control
+  await refresh();
+}
+
+async function refresh() {
+  const shown = await ask("badge").catch(() => null);
+  badge.style.display = shown ? "" : "none"; // with ComfyUI gone, the old state would be a guess
+  if (!shown) return;
+  const tunings = shown.settings ? await ask("tunings").catch(() => []) : [];
+  const content = JSON.stringify([shown, tunings, language()]);
+  if (content === drawn) return;
+  drawn = content;
+  draw(shown, tunings.filter((tuning) => tuning.in_last_run));
+  warnOfGuards(shown.job);
+}
+
+function draw(shown, tunings) {
+  const { labels, job, settings } = shown;
+  const saved = job?.saved >= LEAST_SAVING_SECONDS && labels.saved.replace("{time}", duration(job.saved));
+  const needsAttention = shown.state === "active" && (shown.cause !== "working" || job?.guards.length > 0);
+  badge.textContent = shown.state === "active" && saved ? `SageUp · ${saved}` : "SageUp";
+  badge.title = badge.ariaLabel = shown.headline;
+  Object.assign(badge.dataset, { state: shown.state, cause: shown.cause });
+  badge.toggleAttribute("data-attention", needsAttention);
+
+  const focused = panel.contains(document.activeElement) && document.activeElement.name;
+  const sections = [standingPart(shown), job && jobPart(job, labels, saved), settings && settingsPart(shown, tunings)];
+  panel.replaceChildren(...sections.filter(Boolean));
+  if (focused) panel.querySelector(`[name="${focused}"]`)?.focus();
+}
+
+function standingPart({ headline, detail, remedy, labels }) {
+  const mend = SETTINGS_THAT_MEND[remedy];
+  const button = mend && element("button", { name: "remedy", onclick: () => change("settings", mend) }, labels[remedy]);
+  const advice = button || (remedy && line(labels.openApp));
+  const refusal = failure && line(labels.failed);
+  return element("section", {}, element("strong", {}, headline), line(detail, "soft"), advice, refusal);
+}
+
+function jobPart(job, labels, saved) {
+  const total = Object.values(job.calls).reduce((sum, calls) => sum + calls, 0);
+  const shares = Object.entries(job.calls).map(([name, calls]) => `${name} ${number(calls / total, { style: "percent" })}`);
+  return element(
+    "section",
+    {},
+    element("strong", {}, labels.lastJob),
+    line([labels.took.replace("{time}", duration(job.seconds)), saved].filter(Boolean).join(" · ")),
+    saved && line(labels.estimate, "soft"),
+    line(shares.join(" · "), "soft"),
+    ...job.guards.map((text) => line(`⚠ ${text}`)),
+    ...job.notes.map((text) => line(text, "soft")),
+  );
+}
+
+function settingsPart({ settings, labels, likenesses }, tunings) {
+  const onchange = (event) => change("settings", { enabled: event.target.checked });
+  const enabled = element("input", { type: "checkbox", name: "enabled", checked: settings.enabled, onchange });
+  const qualities = ["exact", "balanced", "fastest"].map((name) => [name, labels[name]]);
+  const quality = choice("quality", qualities, settings.quality, (quality) => change("settings", { quality }));
+  return element(
+    "section",
+    {},
+    element("label", {}, labels.switch, enabled),
+    element("label", {}, labels.quality, quality),
+    tunings.length > 0 && element("label", {}, labels.likeness, likenessChoice(tunings, labels, likenesses)),
+  );
+}
+
+function likenessChoice(tunings, labels, likenesses) {
+  const describe = ({ speedup, min_psnr }) =>
+    `${likenesses[min_psnr] ?? `${number(min_psnr)} dB`} · ${number(speedup, { maximumFractionDigits: 1 })}×`;
+  const options = [["", labels.untuned], ...tunings.map((tuning) => [tuning.id, describe(tuning)])];
+  const switchTo = (chosen) => change("tunings", ...tunings.map(({ id }) => ({ id, enabled: id === chosen })));
+  return choice("likeness", options, tunings.find((tuning) => tuning.enabled)?.id ?? "", switchTo);
+}
+
+function choice(name, options, current, chosen) {
+  const entries = options.map(([value, text]) => element("option", { value, selected: value === current }, text));
+  return element("select", { name, onchange: (event) => chosen(event.target.value) }, ...entries);
+}
+
+// Each guard is told of once while the page is open, since it shows in the counts of every later job too.
+const toldGuards = new Set();
+
+function warnOfGuards(job) {
+  const isNew = lastJobTime !== undefined && job && job.time !== lastJobTime;
+  lastJobTime = job?.time ?? null;
+  for (const detail of isNew ? job.guards.filter((text) => !toldGuards.has(text)) : []) {
+    toldGuards.add(detail);
+    app.extensionManager?.toast?.add({ severity: "warn", summary: "SageUp", detail, life: 15000 });
+  }
+}
+
+// Some layouts of the page have no top bar, and the bar is built anew when the layout changes.
+function place() {
+  const neighbour = app.menu?.settingsGroup?.element;
+  const hasBar = Boolean(neighbour?.isConnected);
+  badge.classList.toggle("floating", !hasBar);
+  if (!hasBar && badge.parentNode !== document.body) document.body.append(badge);
+  if (hasBar && badge.parentNode !== neighbour.parentNode) neighbour.before(badge);
+}
+
+function keepUp() {
+  place();
+  if (!document.hidden) refresh();
+}
+
+app.registerExtension({
+  name: "SageUp.Badge",
+  setup() {
+    document.head.append(element("style", {}, STYLE));
+    document.body.append(panel);
+    panel.addEventListener("beforetoggle", () => {
+      const { bottom, right } = badge.getBoundingClientRect();
+      Object.assign(panel.style, { top: `${bottom + 6}px`, left: `${Math.max(8, right - 340)}px` });
+    });
+    api.addEventListener("status", keepUp); // sent when the queue changes, and so after each job
+    setInterval(keepUp, REFRESH_MS); // the app changes settings and tests the card, and the language may change
+    keepUp();
+  },
+});
