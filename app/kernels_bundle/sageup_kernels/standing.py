@@ -16,7 +16,7 @@ Remedy = Literal["install", "restart", "switch-on", "test", "take-over"]
 Fingerprint = Mapping[str, str | None]
 
 _CHOSEN_ELSEWHERE = frozenset({"own-override", "checkpoint"})
-_PASSED_BY = _CHOSEN_ELSEWHERE | {"pack-changed", "no-calls", "no-model"}
+_PASSED_BY = _CHOSEN_ELSEWHERE | {"pack-changed", "no-calls", "no-model", "no-kernels"}
 
 
 @dataclass(frozen=True)
