@@ -1,0 +1,319 @@
+"""The window, the doctor, `status` and the badge beside one real ComfyUI, which the window starts.
+
+Only the card is a stand-in: both sides are told of one, and its test writes a made-up profile.
+SAGEUP_FRONTEND names another build of ComfyUI's page to try, and SAGEUP_PICTURES a folder for pictures of the badge.
+"""
+
+import json
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import httpx
+import pytest
+
+from app.cli.main import run
+from app.comfy import control
+from app.comfy.layout import find_comfyui
+from app.core.i18n import set_language
+from app.core.plan import Part
+from app.jobs import node_state
+from app.jobs.node import keep_tuning, kept_tunings, last_run, read_settings
+from app.kernels_bundle.sageup_kernels import standing
+from app.kernels_bundle.sageup_kernels.kept import KeptTuning, TunedSampler
+from app.resolver import Wishes
+from app.workflow.client import Comfy
+from app.workflow.handover import find_browser
+from tests.support.browser import open_tab
+from tests.support.comfyui import FLAGS, LONG, SHORT, Install
+from tests.support.profiles import probed, write_profile
+from tests.support.scenes import MADE_UP_REPORT
+from tests.support.window import User
+
+CARD = {"gpu": "NVIDIA GeForce RTX 4090", "driver": "591.44"}
+CARD_PACK = f"""
+NODE_CLASS_MAPPINGS = {{}}
+try:
+    from sageup_kernels import fingerprint
+    fingerprint.fingerprint_on = lambda device: fingerprint.fingerprint() | {CARD!r}
+except ImportError:
+    pass
+"""
+
+
+class Scene(Install):
+    """An install whose ComfyUI belongs to the window."""
+
+    def write_launcher(self, *more):
+        frontend = ["--front-end-root", os.environ["SAGEUP_FRONTEND"]] if "SAGEUP_FRONTEND" in os.environ else []
+        flags = [*FLAGS, "--port", str(self.port), "--database-url", "sqlite:///:memory:", *frontend, *more]
+        (self.root / "run.sh").write_text(f"venv/bin/python main.py {' '.join(flags)}\n")
+
+    def wait(self, until, seconds=400):
+        self.user.wait(until, seconds)
+        return until()
+
+    def start(self):
+        self.user.click("Home")
+        if "Open ComfyUI" not in self.user.texts():
+            self.user.click("Start ComfyUI")
+            self.until_running()
+
+    def until_running(self):
+        self.user.wait(lambda: {"Open ComfyUI", "ComfyUI stopped by itself"} & set(self.user.texts()))
+        assert self.comfy.answers(), self.user.session.life.console_tail()
+
+    def measure(self, fastest="sdpa-flash", **as_tested):
+        """As if `fastest` saved a second on each self-attention call."""
+        times = {"pytorch": probed({LONG: 2000, SHORT: 1}), fastest: probed({LONG: 1000, SHORT: 2})}
+        packages = node_state._fingerprint(self.user.session.overview.machine, find_comfyui(self.root))
+        write_profile(self.layout.state_dir, {**packages, **as_tested}, times)
+
+
+@pytest.fixture(scope="module")
+def shared(comfy_rig, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("window")
+    scene = Scene(comfy_rig, folder)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        scene.port = probe.getsockname()[1]
+    scene.comfy = Comfy(scene.port)
+    scene.write_launcher()
+    (scene.layout.custom_nodes / "card.py").write_text(CARD_PACK)
+    real = node_state._fingerprint
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAGEUP_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("SAGEUP_CONFIG_DIR", str(folder / "config"))
+        patch.setenv("SAGEUP_SEARCH_PATH", str(folder))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        for name, value in scene.environment.items():
+            patch.setenv(name, value)
+        patch.setattr("app.detect.gpus._from_nvml", lambda: ([], None))
+        patch.setattr(node_state, "_fingerprint", lambda *given: {**real(*given), **CARD})
+        patch.setattr("app.jobs.verify.verify", lambda *_: scene.measure() or MADE_UP_REPORT)
+        scene.add_node()
+        scene.user = User()
+        scene.user.session.wish(Wishes(parts=frozenset({Part.KERNELS, Part.NODE})))
+        scene.user.wait()
+        try:
+            yield scene
+        finally:
+            scene.user.leave()
+            set_language("en")
+            control.stop(find_comfyui(scene.root))
+
+
+@pytest.fixture
+def scene(shared):
+    shared.start()
+    shared.measure()
+    assert run(["node", str(shared.root), "--on", "--replace-workflow-choice"]) == 0
+    (shared.layout.state_dir / standing.JOBS_FILE).unlink(missing_ok=True)
+    return shared
+
+
+def all_say(scene, expected, capsys, *, has_badge=True):
+    """Home has to notice by itself. It is left showing."""
+    user, words = scene.user, (expected.state, expected.cause)
+    user.wait(lambda: user.session.overview.status.standing == expected and expected.headline in user.reads(), 60)
+    for command in ("status", "doctor"):
+        capsys.readouterr()
+        run([command, str(scene.root), "--json"])
+        said = json.loads(capsys.readouterr().out)
+        assert (said["node_state"], said["node_cause"]) == words
+    badge = scene.comfy.request("/sageup/badge")
+    assert (badge and (badge["state"], badge["cause"], badge["headline"], badge["detail"])) == (
+        (*words, expected.headline, expected.detail) if has_badge else None
+    )
+    if expected != standing.WORKING:
+        assert expected.detail in user.reads()
+        user.click("Doctor")
+        user.click("Check my ComfyUI")
+        assert expected.headline in user.reads() and expected.detail in user.reads()
+        user.click("Home")
+
+
+def is_routed(scene, graph=None):
+    scene.generate(graph or scene.graph())
+    return "sdpa-flash" in last_run(scene.layout).counts.by_backend
+
+
+def test_switched_off(scene, capsys):
+    run(["node", str(scene.root), "--off"])
+    all_say(scene, standing.OFF, capsys)
+    assert not is_routed(scene)
+    scene.user.click("Switch it on")
+    all_say(scene, standing.WORKING, capsys)
+    assert is_routed(scene)
+    scene.user.wait(lambda: "About 6 s saved" in scene.user.texts(), 60)
+
+
+@pytest.mark.parametrize(
+    ("as_tested", "expected"),
+    [
+        ({"driver": "580.88"}, standing.NEW_DRIVER),
+        ({"torch": "2.5.1+cu124"}, standing.OTHER_TORCH),
+        ({"gpu": "NVIDIA GeForce RTX 3060"}, standing.OTHER_CARD),
+    ],
+    ids=["driver", "torch", "card"],
+)
+def test_a_change_since_the_test(scene, capsys, as_tested, expected):
+    scene.measure(**as_tested)
+    all_say(scene, expected, capsys)
+    assert is_routed(scene) == (expected.state == "active")
+    scene.user.click("Test my speed")
+    all_say(scene, standing.WORKING, capsys)
+    assert is_routed(scene)
+
+
+def test_a_pack_that_passes_us_by(scene, capsys):
+    scene.generate(scene.graph(OwnKernel={}))
+    all_say(scene, standing.BYPASSED, capsys)
+    run(["node", str(scene.root), "--keep-workflow-choice"])
+    graph = scene.graph(PathchSageAttentionKJ={})
+    assert not is_routed(scene, graph)
+    all_say(scene, standing.LEFT_ALONE, capsys)
+    scene.user.click("Let SageUp choose")
+    all_say(scene, standing.WORKING, capsys)
+    assert is_routed(scene, graph)
+
+
+def test_the_graph_node_switches_one_model_off(scene):
+    for pack in ({}, {"PathchSageAttentionKJ": {}}):
+        scene.generate(scene.graph(**pack, SageUpAttention={"backend": "off", "quality": "auto"}))
+        counts = last_run(scene.layout).counts
+        assert (counts.served, counts.notes) == ((), ("off",))
+    assert is_routed(scene)
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status"),
+    [
+        ({"enabled": False}, {"Origin": "http://127.0.0.1:9"}, 403),
+        ({"enabled": False}, {"Content-Type": "text/plain"}, 403),
+        ({"enabled": 0}, {}, 400),
+        ({"quality": "best"}, {}, 400),
+        ({"quality": ["exact"]}, {}, 400),
+        ({"enabled": False, "format": 2}, {}, 400),
+    ],
+)
+def test_only_known_values_from_its_own_page_change_a_setting(scene, body, headers, status):
+    before = read_settings(scene.layout)
+    answer = httpx.post(f"{scene.comfy.address}/sageup/settings", json=body, headers=headers, trust_env=False)
+    assert (answer.status_code, read_settings(scene.layout)) == (status, before)
+
+
+@pytest.mark.skipif(find_browser() is None, reason="needs Chromium")
+def test_the_badge_appears_follows_a_job_and_switches_the_node(scene):
+    def panel_says(words):
+        tab.wait(f"document.querySelector('#sageup-panel').innerText.includes({json.dumps(words)})")
+
+    def picture(name):
+        if folder := os.environ.get("SAGEUP_PICTURES"):
+            tab.save_picture(Path(folder, f"{name}.png"))
+
+    scene.comfy.request("/settings", {"Comfy.TutorialCompleted": True, "Comfy.Locale": "en"})
+    with open_tab(scene.comfy.address) as tab:
+        tab.wait("document.querySelector('#sageup-badge').dataset.state === 'active'")
+        scene.generate(scene.graph())
+        tab.wait("document.querySelector('#sageup-badge').innerText.includes('About 6 sec saved')")
+        assert tab.wait("!document.querySelector('#sageup-badge').classList.contains('floating')")
+        tab.click("#sageup-badge")
+        panel_says("PyTorch flash 50%")
+        tab.click("#sageup-panel [name=enabled]")
+        panel_says("SageUp is switched off")
+        assert not is_routed(scene)
+        tab.click("#sageup-panel [name=remedy]")
+        panel_says("SageUp is working")
+
+        sampler = TunedSampler("another model", "Wan", "sample_euler", (1.0, 0.0), (1,), {})
+        keep_tuning(scene.layout, KeptTuning("other", "<b>", 30.0, 1.5, "cpu", (sampler,)))
+        scene.generate(scene.graph())
+        model = json.loads((scene.layout.state_dir / "node-last-run.json").read_bytes())["models"][0]
+        sampler = TunedSampler(model, "Wan", "sample_euler", (1.0, 0.0), (1,), {})
+        keep_tuning(scene.layout, KeptTuning("own", "Wan", 30.0, 1.8, "cpu", (sampler,)))
+        panel_says("Very close · 1.8×")
+        picture("badge")
+        tab.value("{ const s = document.querySelector('[name=likeness]'); s.value = ''; s.onchange({ target: s }) }")
+        scene.wait(lambda: [each.id for each in kept_tunings(scene.layout) if each.enabled] == ["other"], 30)
+
+        scene.measure("sageattention")
+        scene.comfy.request("/test/fault", {"fault": "nan", "after": 0})
+        scene.generate(scene.graph())
+        scene.comfy.request("/test/fault", {"after": 10**9})
+        tab.wait("document.body.innerText.split('so the work was redone without it').length === 3")  # panel and toast
+
+        ink = "getComputedStyle(document.querySelector('#sageup-badge')).color"
+        dark = tab.value(ink)
+        tab.value("app.extensionManager.setting.set('Comfy.ColorPalette', 'light')")
+        tab.value("app.extensionManager.setting.set('Comfy.Locale', 'zh')")
+        tab.wait(f"document.querySelector('#sageup-badge').title === 'SageUp 正在工作' && {ink} !== {json.dumps(dark)}")
+        picture("badge-zh")
+
+
+def test_open_and_stop_and_a_crash_at_start(scene, monkeypatch):
+    user, opened = scene.user, []
+    monkeypatch.setattr("PySide6.QtGui.QDesktopServices.openUrl", lambda url: opened.append(url.toString()))
+    user.click("Open ComfyUI")
+    assert opened == [scene.comfy.address]
+    user.click("Console")
+    assert "Attention calls" in user.reads() or "To see the GUI" in user.reads()
+    user.click("Console")
+    graph = scene.graph()
+    graph["5"]["inputs"]["steps"] = 10_000
+    scene.queue(graph)
+    user.click("Stop")
+    assert "ComfyUI is working on a job" in user.texts()
+    user.click("Stop")
+    assert not scene.comfy.answers() and "ComfyUI stopped by itself" not in user.texts()
+
+    with socket.socket() as squatter:
+        squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        squatter.bind(("127.0.0.1", scene.port))
+        squatter.listen()
+        user.click("Start ComfyUI")
+        assert "Starting ComfyUI" in user.texts()
+        user.wait(lambda: "ComfyUI stopped by itself" in user.texts())
+    verdict = user.session.life.crash.verdict
+    user.click("Check and repair")
+    assert verdict in user.texts() and "already in use" in user.reads()
+
+
+def test_custom_nodes_switched_off(scene, capsys):
+    scene.user.click("Stop")
+    scene.write_launcher("--disable-all-custom-nodes", "--whitelist-custom-nodes", "card.py")
+    scene.start()
+    all_say(scene, standing.NODES_DISABLED, capsys, has_badge=False)
+    scene.user.click("Start ComfyUI with SageUp")
+    scene.until_running()
+    all_say(scene, standing.WORKING, capsys)
+    scene.user.click("Stop")
+    scene.write_launcher()
+
+
+@pytest.mark.parametrize("expected", [standing.NO_NODE, standing.NO_KERNELS], ids=["node", "kernels"])
+def test_a_part_has_been_removed(scene, capsys, expected):
+    user, has_node = scene.user, expected == standing.NO_KERNELS
+    user.click("Stop")
+    for folder in scene.layout.site_packages.glob("sageup_kernels*") if has_node else [scene.layout.node_dir]:
+        shutil.rmtree(folder)
+    scene.start()
+    all_say(scene, expected, capsys, has_badge=has_node)
+    user.click("Repair Sage")
+    user.click("Stop it and go on")
+    user.click("Done")
+    scene.until_running()
+    all_say(scene, standing.WORKING, capsys)
+    assert is_routed(scene)
+
+
+def test_a_comfyui_that_started_before_the_node_was_there(scene, capsys):
+    scene.user.click("Stop")
+    hidden = scene.layout.node_dir.rename(scene.layout.node_dir.with_suffix(".disabled"))
+    scene.start()
+    hidden.rename(scene.layout.node_dir)
+    all_say(scene, standing.NOT_LOADED, capsys, has_badge=False)
+    scene.user.click("Start ComfyUI with SageUp")
+    scene.until_running()
+    all_say(scene, standing.WORKING, capsys)
