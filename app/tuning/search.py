@@ -14,6 +14,7 @@ _PICTURE_VARIANCE = 0.05
 _WORTH_A_RUN, _REAL_GAIN = 0.93, 0.97
 _MOST_ATTEMPTS = 4
 _LONG_SHOT, _FAR_MISS, _SAME = 8.0, 12.0, 1.0
+_ANOTHER_PICTURE, _SMALL_GAIN = 20.0, 0.6
 _OTHER_KERNELS_TIME, _SMALLEST_SHARE = 1.6, 0.1
 
 
@@ -49,6 +50,10 @@ class Attempt:
     evidence: Any = None
     """Whatever the caller wants back with the winner."""
 
+    @property
+    def surprise(self) -> float:
+        return self.score - self.candidate.predicted
+
 
 @dataclass
 class Search:
@@ -70,11 +75,12 @@ class Search:
     ) -> Attempt | None:
         """`other_kernel` gives a share of the steps to another kernel, and returns the seconds and the likeness."""
         while len(self.attempts) < _MOST_ATTEMPTS:
-            if candidate := self._next():
-                self._note(confirm(candidate))
-            elif other_kernel and (share := self._share_for_floor()):
+            candidate, share = self._next(), self._share_for_floor()
+            if other_kernel and share and (candidate is None or self._floor_comes_before(candidate)):
                 seconds, self.floor = other_kernel(share)
                 self.spent += seconds
+            elif candidate:
+                self._note(confirm(candidate))
             else:
                 break
         return self.winner
@@ -96,14 +102,18 @@ class Search:
         return self.target + MARGIN if self._least == self.target else self._least
 
     def _note(self, attempt: Attempt) -> None:
-        """A miss that the record cannot explain may come from a lever that spoils passes which were not replayed."""
+        """Sets aside all levers but the forecast after a miss that the record cannot explain.
+
+        One of them may spoil passes that were not replayed. They come back if the forecast alone misses as far.
+        """
         expected = attempt.candidate.predicted + self._correction()
         is_surprise = attempt.score < expected - (_FAR_MISS / 2 if self.attempts else _FAR_MISS)
+        if self._only_forecast:
+            self._only_forecast = attempt.surprise > min(one.surprise for one in self.attempts) + _FAR_MISS / 3
+        elif attempt.score < self.target and is_surprise and attempt.candidate.names - {FORECAST}:
+            self._only_forecast = any(FORECAST in one.names for options in self.options for one in options)
         self.attempts.append(attempt)
         self.spent += attempt.seconds
-        if attempt.score < self.target and is_surprise and attempt.candidate.names - {FORECAST}:
-            has_forecast = any(FORECAST in one.names for options in self.options for one in options)
-            self._only_forecast = has_forecast
 
     def _relevant(self) -> list[Attempt]:
         return [one for one in self.attempts if self._is_allowed(one.candidate) and one.score > -math.inf]
@@ -116,7 +126,7 @@ class Search:
         if not self._relevant():
             return 0.0
         nearest = min(self._relevant(), key=lambda one: abs(one.score - self._aim))
-        surprise = min(nearest.score - nearest.candidate.predicted, 100)
+        surprise = min(nearest.surprise, 100)
         return surprise - min(MARGIN, surprise / 2) if surprise > 0 else surprise
 
     def _next(self) -> Candidate | None:
@@ -146,6 +156,10 @@ class Search:
             own = _unbeaten([one for one in options if self._is_allowed(one)])
             whole = _unbeaten([earlier.followed_by(one) for earlier in whole for one in own])
         return whole
+
+    def _floor_comes_before(self, candidate: Candidate) -> bool:
+        """There is time for only one of the two. Another picture altogether is the mark of a sensitive workflow."""
+        return self.attempts[-1].score < _ANOTHER_PICTURE and candidate.seconds > _SMALL_GAIN * self.untuned_seconds
 
     def _share_for_floor(self) -> float:
         """How many of the steps another kernel can be given within the budget. 0 if there is no call for that."""

@@ -10,6 +10,7 @@ from app.core.units import format_duration
 from app.workflow.graph import TestGraph
 
 _SHARE_TO_WATCH = 0.25
+_DEEPEST = 8
 
 
 class Pace:
@@ -69,19 +70,23 @@ def total_steps(graph: TestGraph) -> int | None:
 
 
 def _steps_of(nodes: Mapping[str, Any], inputs: Mapping[str, Any]) -> int | None:
-    match inputs.get("sigmas"):
-        case [str(key), 0] if "sigmas" not in nodes.get(key, {}).get("inputs", ["sigmas"]):
+    match _written(nodes, inputs.get("sigmas")):
+        case [str(key), 0] if key in nodes:
             inputs = nodes[key]["inputs"]
+    if isinstance(listed := inputs.get("sigmas"), str):
+        return listed.count(",")
     steps, first, last = (
-        _number(nodes, inputs.get(name, usual))
+        _written(nodes, inputs.get(name, usual))
         for name, usual in (("steps", None), ("start_at_step", 0), ("end_at_step", 10**9))
     )
-    return None if steps is None or first is None or last is None else max(0, min(steps, last) - first)
+    return max(0, min(steps, last) - first) if all(isinstance(one, int) for one in (steps, first, last)) else None
 
 
-def _number(nodes: Mapping[str, Any], value: object) -> int | None:
-    """A number that is written in the graph, in the input itself or in a node that only holds one."""
-    match value:
-        case [str(key), _] if key in nodes:
-            value = nodes[key]["inputs"].get("value")
-    return value if isinstance(value, int) else None
+def _written(nodes: Mapping[str, Any], value: Any, depth: int = _DEEPEST) -> Any:
+    """Follows an input through the nodes that only hold a value or choose between two."""
+    if not (depth and isinstance(value, list) and value and isinstance(value[0], str) and value[0] in nodes):
+        return value
+    inputs = nodes[value[0]]["inputs"]
+    if isinstance(switch := _written(nodes, inputs.get("switch"), depth - 1), bool):
+        return _written(nodes, inputs.get("on_true" if switch else "on_false"), depth - 1)
+    return _written(nodes, inputs["value"], depth - 1) if "value" in inputs else value

@@ -33,7 +33,19 @@ def webp(text):
     return b"RIFF\0\0\0\0WEBPVP8 \3\0\0\0abc\0EXIF" + struct.pack("<I", len(tiff)) + tiff
 
 
+def element(kind, *content, size=None):
+    return bytes.fromhex(kind) + (size or (2**56 + sum(map(len, content))).to_bytes(8)) + b"".join(content)
+
+
+def matroska(*before):
+    tag = element("67c8", element("45a3", b"PROMPT"), element("4487", UTF8))
+    tags = element("1254c367", element("7373", element("63c0"), tag))
+    return element("1a45dfa3", b"webm") + element("18538067", *before, tags, size=b"\xff")
+
+
 HOLDERS = {
+    "webm": matroska(),
+    "mkv with its tags after a live recording": matroska(element("1f43b675", element("a3", b"frame"), size=b"\xff")),
     "png": png((b"tEXt", b"workflow\0" + json.dumps(SAVED).encode()), (b"tEXt", b"prompt\0" + ASCII)),
     "zipped png": png((b"zTXt", b"prompt\0\0" + zlib.compress(ASCII))),
     "international png": png((b"iTXt", b"prompt\0\1\0en\0\0" + zlib.compress(UTF8))),
@@ -74,6 +86,18 @@ def test_damaged_json_is_told_with_its_line(tmp_path):
     (tmp_path / "a.json").write_text('{"1": {"class_type": "A",\n"inputs": {"seed": 1,}}}')
     with pytest.raises(SageUpError, match=r"a\.json is damaged in line 2"):
         read_workflow(tmp_path / "a.json")
+
+
+def test_a_workflow_past_the_limit_is_refused_as_such_and_other_texts_do_not_count(tmp_path, monkeypatch):
+    for module in ("embedded", "files"):
+        monkeypatch.setattr(f"app.workflow.{module}.LARGEST_TEXT", 2**20)
+    large = json.dumps({"1": {"class_type": "A", "inputs": {"x": "A" * 2**20}}}).encode()
+    for content in (large, png((b"zTXt", b"prompt\0\0" + zlib.compress(large))), png((b"tEXt", b"prompt\0" + large))):
+        (tmp_path / "large").write_bytes(content)
+        with pytest.raises(SageUpError, match="larger than 1 MiB"):
+            read_workflow(tmp_path / "large")
+    (tmp_path / "a.png").write_bytes(png((b"tEXt", b"notes\0" + large), (b"tEXt", b"prompt\0" + ASCII)))
+    assert read_workflow(tmp_path / "a.png").graph == GRAPH
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

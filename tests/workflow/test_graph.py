@@ -61,3 +61,11 @@ def test_a_loop_ends_and_no_result_is_said():
     assert prepare(graph(a=["SaveImage", "b"], b=["SaveImage", "a"]), CATALOGUE).may_save
     with pytest.raises(SageUpError, match="makes no picture"):
         prepare(graph(model=["Loader"]), CATALOGUE)
+
+
+def test_a_switch_hands_on_its_type_and_a_text_preview_saves_nothing():
+    more = {"Switch": {"output": ["COMFY_MATCHTYPE_V3"]}, "PreviewAny": {"output": ["STRING"], "output_node": True}}
+    nodes = {"model": ["Loader"], "either": ["Switch", "model"], "text": ["PreviewAny"]}
+    nodes |= {"sample": ["KSampler", "either", "text"], "decode": ["Decode", "sample"], "resized": ["Switch", "decode"]}
+    test = prepare(graph(**nodes, save=["SaveImage", "resized"]), CATALOGUE | more)
+    assert (test.result_types, test.samplers, test.may_save) == ({"IMAGE"}, ("sample",), False)

@@ -87,6 +87,7 @@ class Evidence:
         self._loaded: dict[str, backends.Attend | None] = {}
         self._markers: dict[tuple[str, int], Marker] = {}
         self._dropped: dict[tuple[object, ...], str] = {}
+        self._dense_times: dict[tuple[Kind, str, int], sparse.DenseTime] = {}
         self._crashed: frozenset[str] = frozenset()
         self._new_kinds = NewKinds(folder)
         self._deciding = threading.RLock()
@@ -194,7 +195,9 @@ class Evidence:
         route = Route("", kind)
         route.backend, route.marker = SPARSE, self._marker(SPARSE, lane)
         route.can_be_sparse, route.dense, route.saves_ms = True, dense, dense.saves_ms
-        route.race = sparse.Race(sparse.load(name, policy.tolerance), dense.attend or backends.load(BASELINE))
+        dense_time = sparse.DenseTime(dense.attend or backends.load(BASELINE))
+        dense_time = self._dense_times.setdefault((kind, dense.backend, lane), dense_time)
+        route.race = sparse.Race(sparse.load(name, policy.tolerance), dense_time)
         route.attend = route.race.attend
         route.limit = sparse.error_limit(error_limit(name, policy.quality), policy.tolerance)
         return route

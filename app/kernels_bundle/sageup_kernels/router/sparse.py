@@ -38,6 +38,20 @@ def error_limit(dense_limit: float, tolerance: float) -> float:
     return dense_limit + _SPREAD_OF_ROWS * tolerance
 
 
+class DenseTime:
+    """The time of one kind of call on its dense route. It is measured once, for all tolerances."""
+
+    def __init__(self, attend: Attend) -> None:
+        self._attend = attend
+        self.stopwatch: _Stopwatch | None = None
+
+    def measure(self, q: Any, *rest: Any) -> None:
+        self._attend(q, *rest)  # the first call may compile the kernel
+        with _Stopwatch(q.device) as stopwatch:
+            self._attend(q, *rest)
+        self.stopwatch = stopwatch
+
+
 class Race:
     """Times the sparse calls of one kind against a dense one, without waiting for the GPU.
 
@@ -45,9 +59,8 @@ class Race:
     is judged on its own, and one that was slower is dense for a few passes and is then tried again.
     """
 
-    def __init__(self, sparse: Attend, dense: Attend) -> None:
+    def __init__(self, sparse: Attend, dense: DenseTime) -> None:
         self._sparse, self._dense = sparse, dense
-        self._dense_time: _Stopwatch | None = None
         self._last_times: dict[int, _Stopwatch] = {}
         self._dense_turns: dict[int, int] = {}
         self._place = 0
@@ -56,9 +69,9 @@ class Race:
         """Decides for the call that has this number in its pass."""
         self._place = place
         last = self._last_times.get(place)
-        if last and self._dense_time and last.has_stopped():
+        if last and self._dense.stopwatch and last.has_stopped():
             del self._last_times[place]
-            if last.seconds() > self._dense_time.seconds():
+            if last.seconds() > self._dense.stopwatch.seconds():
                 self._dense_turns[place] = _DENSE_TURNS
         if not self._dense_turns.get(place):
             return True
@@ -69,12 +82,9 @@ class Race:
         call = q, k, v, mask, scale
         if is_recording(q):
             return self._sparse(*call)
-        if self._dense_time is None:
-            self._dense(*call)  # the first call of either kernel may compile it, and so is not timed
-            with _Stopwatch(q.device) as dense_time:
-                self._dense(*call)
-            self._dense_time = dense_time
-            return self._sparse(*call)
+        if self._dense.stopwatch is None:
+            self._dense.measure(*call)
+            return self._sparse(*call)  # not timed, since it may compile the kernel
         with _Stopwatch(q.device) as sparse_time:
             out = self._sparse(*call)
         self._last_times[self._place] = sparse_time
