@@ -50,9 +50,9 @@ class Started:
     opens_browser: bool
     console: Path | None
 
-    def console_text(self) -> str:
+    def console_text(self, size: int = _CONSOLE_BYTES) -> str:
         """The end of what it has printed so far."""
-        return decode_text(read_tail(self.console, _CONSOLE_BYTES)) if self.console else ""
+        return decode_text(read_tail(self.console, size)) if self.console else ""
 
 
 def start(comfyui: ComfyUI, console: Path | None = None) -> Started:

@@ -19,7 +19,7 @@ from app.core.i18n import _
 from app.core.machine import Gpu, Layout, Machine
 from app.core.report import Check
 from app.detect.files import is_dir, is_file, names_in
-from app.doctor.causes import CauseKind, Finding, causes, root_first
+from app.doctor.causes import CauseKind, Finding, causes, finding, root_first
 from app.doctor.changes import Change, changes_since
 from app.doctor.culprits import blamed_change, ranked
 from app.doctor.folder import examine, survey
@@ -30,8 +30,11 @@ from app.doctor.unknown import UnknownError
 from app.jobs.inspect import load_machine
 from app.jobs.node_state import standing_of
 from app.jobs.undo import history
-from app.kernels_bundle.sageup_kernels.standing import NOTHING, WORKING, Standing
+from app.kernels_bundle.packing import KERNELS
+from app.kernels_bundle.sageup_kernels.standing import NO_KERNELS, NOTHING, WORKING, Standing
 
+KERNELS_MISSING = "sageup-kernels-missing"
+"""The cause that says the same as the standing `NO_KERNELS`."""
 LogSource = Path | bytes | BinaryIO
 
 
@@ -125,6 +128,8 @@ def diagnose_folder(
     machine = load_machine(folder, machine_file)
     found = survey(machine, curated_rules())
     seen = list(examine(found, monitor))
+    if (standing := standing_of(machine)) == NO_KERNELS:
+        seen.append(finding(KERNELS_MISSING, f"{KERNELS}: {_('none found')}"))
     good_job = read_good_job(found.layout)
     changes = changes_since(good_job, machine, with_driver=machine_file is None) if good_job else []
     reading = None
@@ -147,7 +152,7 @@ def diagnose_folder(
         diagnosis,
         causes=root_first(blamed, diagnosis.causes, seen),
         machine=machine,
-        standing=standing_of(machine),
+        standing=standing,
         unknown_leads=diagnosis.unknown_leads and not is_explained,
         notes=(*diagnosis.notes, *describe_updates(machine, history(found.layout)), *found.doubts),
     )

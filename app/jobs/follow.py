@@ -4,6 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
 from app.changes.state_folder import POINTS
 from app.comfy import control
 from app.comfy.comfyui import ComfyUI
@@ -13,7 +15,7 @@ from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
 
-_CONSOLE_LINES = 25
+_CONSOLE_LINES, _CONSOLE_BYTES = 25, 8000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Life:
         return self.activity.phase
 
     def console_tail(self) -> str:
-        lines = self.started.console_text().splitlines() if self.started else []
+        lines = click.unstyle(self.started.console_text(_CONSOLE_BYTES)).splitlines() if self.started else []
         return "\n".join(line[:300] for line in lines[-_CONSOLE_LINES:])
 
 

@@ -210,7 +210,8 @@ class Session(QObject):
         return _Sight(overview, None, overview.history, in_practice, life, stamps or file_stamps(overview.layout))
 
     def _may_glance(self) -> bool:
-        return self.ready and self.job is None and self._application.activePopupWidget() is None
+        is_seen = any(each.isVisible() and not each.isMinimized() for each in self._application.topLevelWidgets())
+        return is_seen and self.ready and self.job is None and self._application.activePopupWidget() is None
 
     def _glance(self) -> _Sight | None:
         """Reads the install again only if there is a sign of change. A new driver leaves none, hence `_was_away`."""

@@ -1,16 +1,25 @@
 """A PC with a stand-in graphics card, and a walk through every page and state of the window on it."""
 
 import threading
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+import pytest
+
+from app.comfy.control import Activity, Phase
 from app.comfy.layout import locate
+from app.core import store
 from app.core.events import Progress, Stage
+from app.core.i18n import _
 from app.core.machine import Gpu
 from app.core.plan import Origin, Part
 from app.core.report import BackendResult, Check, Race, Report, Verdict
 from app.jobs import workflow_results
 from app.jobs.compare import PaidNodes
+from app.jobs.follow import Crash, Life
 from app.jobs.install import propose
+from app.jobs.node import save_settings
+from app.kernels_bundle.sageup_kernels.standing import JOBS_FILE, Job, Jobs
+from app.kernels_bundle.sageup_kernels.table import NodeSettings
 from tests.support.comparisons import comparison, png, tuning
 from tests.support.profiles import fingerprint_of, probed, write_profile
 from tests.support.shapes import add_packages, portable_shape, touch
@@ -151,6 +160,7 @@ def _install_and_undo(user, pc, root):
     yield "result"
     user.click("Done")
     yield "installed"
+    yield from _while_in_use(user, pc, root)
     user.click("Speed")
     yield "speed"
     user.click("My workflow")
@@ -185,3 +195,35 @@ def _install_and_undo(user, pc, root):
     (root / "python_embeded/python313.dll").unlink()
     user.drop(root)
     yield "broken"
+
+
+def _while_in_use(user, pc, root):
+    def look_again():
+        user.session.refresh()
+        user.wait()
+
+    layout, served = user.session.overview.layout, (("sageup-mma", "", 800),)
+    latest = (Job(1.79e9, 312, 104, served), Job(1.79e9 - 900, 9, 0, (("pytorch", "fastest", 80),)))
+    store.NODE_JOBS.write(layout.state_dir / JOBS_FILE, asdict(Jobs(latest, 2900)))
+    touch(root, "run_cpu.bat", text="python_embeded\\python.exe ComfyUI\\main.py --cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("app.jobs.follow.follow", lambda *_: Life(Activity(Phase.RUNNING, "http://127.0.0.1:8188")))
+        look_again()
+        yield "running"
+        patch.setattr("app.jobs.follow.follow", lambda *given: Life(crash=Crash(_("It did not say why."))))
+        look_again()
+        yield "crashed"
+        patch.setattr("app.jobs.follow.follow", lambda *_: Life())
+        (root / "run_cpu.bat").unlink()
+        save_settings(layout, NodeSettings(enabled=False))
+        look_again()
+    user.click("What is Sage?")
+    yield "off"
+    user.click("What is Sage?")
+    user.click("Doctor")
+    user.click("Check my ComfyUI")
+    yield "doctor-off"
+    user.click("Switch it on")
+    user.click("Settings")
+    user.click("Measure it")
+    yield "storage"

@@ -19,8 +19,8 @@ from tests.support.window import PseudoLanguage
 
 JARGON = re.compile(r"\bwheels?\b|\bABI\b|\bcu1\d\d|\bsm\d\d|site-packages|\(sageup |: sageup |Traceback")
 NAMES = re.compile(
-    r"SageUp|SageAttention|PyTorch|Python|Triton|NVIDIA GeForce|Wan 480p|Attention|Attn|[xX][fF]ormers|Nunchaku|Sparge"
-    r"|Flash|Block Sparse|Radial|English|\w+day, \w+ "
+    r"SageUp|SageAttention|PyTorch|Python|Triton|NVIDIA GeForce|Wan 480p(\.png)?|Attention|Attn|[xX][fF]ormers"
+    r"|Nunchaku|Sparge|Flash|Block Sparse|Radial|English|\w+day, \w+ "
 )
 
 
@@ -50,7 +50,7 @@ def test_all_is_translated_named_plain_and_fits_a_small_screen(open_app, pc, mon
         if scene != "details":
             faults += [(scene, "not translated", text) for text in user.texts() if untranslated(text, pc.home)]
             faults += [(scene, "jargon", text) for text in user.texts() if JARGON.search(text)]
-    assert faults == []
+    assert faults == [], "\n".join(map(str, faults))
     assert pages == {page.class_name for page in PAGES}
 
 

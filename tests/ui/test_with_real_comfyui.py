@@ -36,7 +36,8 @@ CARD_PACK = f"""
 NODE_CLASS_MAPPINGS = {{}}
 try:
     from sageup_kernels import fingerprint
-    fingerprint.fingerprint_on = lambda device: fingerprint.fingerprint() | {CARD!r}
+    from sageup_kernels.router import routes
+    routes.fingerprint_on = fingerprint.fingerprint_on = lambda device: fingerprint.fingerprint() | {CARD!r}
 except ImportError:
     pass
 """

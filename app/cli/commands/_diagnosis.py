@@ -7,7 +7,7 @@ import click
 
 from app.core.i18n import _
 from app.doctor.causes import CauseKind, Finding
-from app.jobs.doctor import Diagnosis, LogSource
+from app.jobs.doctor import KERNELS_MISSING, Diagnosis, LogSource
 
 log_option = click.option(
     "--log",
@@ -32,7 +32,8 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
         paragraphs = [*known, *unknown]
     else:
         paragraphs = [diagnosis.headline, diagnosis.next_step or "", *unknown, *known]
-    if standing := diagnosis.standing_to_mention:
+    standing = diagnosis.standing_to_mention
+    if standing and all(each.id != KERNELS_MISSING for each in diagnosis.causes):
         paragraphs.append(f"{_(standing.headline)}\n   {_(standing.detail)}")
         paragraphs = [each for each in paragraphs if each != _(standing.headline)]
     if diagnosis.changes:

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.events import Monitor
 from app.core.i18n import _
-from app.jobs.doctor import Diagnosis, Verdict, diagnose_folder, diagnose_log, with_compile_test
+from app.jobs.doctor import KERNELS_MISSING, Diagnosis, Verdict, diagnose_folder, diagnose_log, with_compile_test
 from app.jobs.help_report import help_report
 from app.jobs.install import InstallResult, Proposal
 from app.jobs.overview import untested_updates
@@ -77,7 +77,7 @@ class DoctorPage(Page):
         if standing is None or overview is None:
             return [self._verdict(visit)]
         tone, headline, detail = standing_view.tone_of(standing), _(standing.headline), _(standing.detail)
-        if diagnosis.problems or diagnosis.unknown:
+        if diagnosis.unknown or any(each.id != KERNELS_MISSING for each in diagnosis.problems):
             remedy = standing_view.remedy_button(self, overview, "plain")
             return [self._verdict(visit), banner(tone, f"{headline}\n{detail}", remedy)]
         report = findings_view.copy_button(_("Copy a report for help"), partial(help_report, diagnosis), "large")

@@ -14,7 +14,7 @@ from app.jobs.workflow_results import WorkflowResult
 from app.tuning.outcome import ADVICE, LIKENESSES, USUAL_PSNR, Tuning
 from app.ui.kit import dialogs
 from app.ui.kit.controls import Button, Choice
-from app.ui.kit.layouts import MaybeWidget, row
+from app.ui.kit.layouts import MaybeWidget, column
 from app.ui.kit.panels import banner, empty_state, hero, item, listing
 from app.ui.node_view import change, node_section, tunings_section
 from app.ui.page import Page
@@ -104,7 +104,7 @@ class WorkflowPage(Page):
                     "file",
                     name,
                     _("Or drop a picture, video or workflow from ComfyUI here."),
-                    row(last, Button(_("Choose a file"), self._choose), gap=8),
+                    column(last, Button(_("Choose a file"), self._choose)),
                 ),
                 item(
                     "speed",
