@@ -11,7 +11,7 @@ from app import __version__
 
 BUNDLE = ROOT / "app" / "kernels_bundle"
 UNUSED_MODULES = ["PySide6.QtNetwork", "PySide6.QtOpenGL", "tkinter", "unittest", "pydoc", "setuptools", "sqlite3"]
-UNUSED_MODULES += ["app.kernels_bundle.sageup_kernels.api"]  # of that package, the app reads only the table
+UNUSED_MODULES += ["app.kernels_bundle.sageup_kernels.api"]  # of that package, the app reads only what needs no torch
 # Qt's parts are listed by what is kept, so that a GPL-only plugin can never slip in.
 USED_QT_FILES = re.compile(
     r"(Qt6?(Core|Gui|Widgets|Svg)\.(dll|pyd)|(pyside6|msvcp|vcruntime).*\.dll"

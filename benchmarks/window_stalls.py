@@ -4,6 +4,7 @@ python benchmarks/window_stalls.py TRITON_WHEEL [COMFYUI]
 
 The wheel is a triton-windows one for Python 3.13: it is downloaded from a loopback server, checked and installed.
 With COMFYUI (a real one with its own Python), our parts are also installed into a linked copy of it, and tested.
+That copy is then started, watched and stopped.
 """
 
 import argparse
@@ -64,7 +65,19 @@ def whole_click(user: User, comfyui: Path, home: Path) -> list[float]:
     user.drop(shutil.copytree(comfyui, home / "real", symlinks=True, copy_function=os.link))
     user.session.wish(Wishes(parts=frozenset({Part.KERNELS, Part.NODE})))
     user.wait()
-    return [longest_stall(user, name, partial(user.click, name)) for name in ("Install Sage", "Undo")]
+    stalls = [longest_stall(user, "Install Sage", partial(user.click, "Install Sage"))]
+    user.click("Done")
+    flags = f"--cpu --port 0 --database-url sqlite:///:memory: --user-directory {home} --temp-directory {home}"
+    (home / "real/run.sh").write_text(f"{user.session.overview.layout.python} main.py {flags}\n")
+    stalls.append(longest_stall(user, "Start, watch and stop ComfyUI", partial(start_and_stop, user)))
+    return [*stalls, longest_stall(user, "Undo", partial(user.click, "Undo"))]
+
+
+def start_and_stop(user: User) -> None:
+    user.click("Start ComfyUI")
+    user.click("Console")
+    user.wait(lambda: user.session.life.has_run or user.session.life.crash)
+    user.click("Stop")
 
 
 def main() -> int:

@@ -50,7 +50,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     report, wanted = MADE_UP_REPORT, {"home", "history"}
     if MEASURED.exists():
-        report, wanted = from_json_data(Report, json.loads(MEASURED.read_bytes())), {*wanted, "result"}
+        report, wanted = from_json_data(Report, json.loads(MEASURED.read_bytes())), {*wanted, "result", "running"}
     else:
         print(f"{MEASURED.name} is missing, so no picture with speeds is taken for the docs.")
     os.environ.setdefault("QT_SCALE_FACTOR", "1" if options.all else "1.5")

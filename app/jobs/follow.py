@@ -1,10 +1,9 @@
 """What a ComfyUI is doing now, and whether its files have changed. Cheap enough to ask every few seconds."""
 
 import contextlib
+import io
 from dataclasses import dataclass
 from pathlib import Path
-
-import click
 
 from app.changes.state_folder import POINTS
 from app.comfy import control
@@ -14,8 +13,9 @@ from app.core.errors import SageUpError
 from app.core.events import Monitor
 from app.core.i18n import _
 from app.core.machine import Layout
+from app.doctor.logs.lines import read_lines
 
-_CONSOLE_LINES, _CONSOLE_BYTES = 25, 8000
+_CONSOLE_LINES, _CONSOLE_WIDTH, _CONSOLE_BYTES = 25, 300, 8000
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,12 @@ class Life:
         return self.activity.phase
 
     def console_tail(self) -> str:
-        lines = click.unstyle(self.started.console_text(_CONSOLE_BYTES)).splitlines() if self.started else []
-        return "\n".join(line[:300] for line in lines[-_CONSOLE_LINES:])
+        """Its last lines, without the codes for colours."""
+        tail = self.started.console_text(_CONSOLE_BYTES) if self.started else ""
+        with contextlib.suppress(SageUpError):  # it has printed something that is not text
+            lines = [line for block in read_lines(io.BytesIO(tail.encode())) for _number, line in block]
+            return "\n".join(line[:_CONSOLE_WIDTH] for line in lines[-_CONSOLE_LINES:])
+        return ""
 
 
 def follow(layout: Layout, before: Life) -> Life:

@@ -77,7 +77,8 @@ function draw(shown, tunings) {
   const { labels, job, settings } = shown;
   const saved = job?.saved >= LEAST_SAVING_SECONDS && labels.saved.replace("{time}", duration(job.saved));
   const needsAttention = shown.state === "active" && (shown.cause !== "working" || job?.guards.length > 0);
-  badge.textContent = shown.state === "active" && saved ? `SageUp · ${saved}` : "SageUp";
+  const whenActive = [job?.guards.length > 0 && "⚠", "SageUp", saved && `· ${saved}`].filter(Boolean).join(" ");
+  badge.textContent = shown.state === "active" ? whenActive : shown.headline;
   badge.title = badge.ariaLabel = shown.headline;
   Object.assign(badge.dataset, { state: shown.state, cause: shown.cause });
   badge.toggleAttribute("data-attention", needsAttention);
