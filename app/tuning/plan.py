@@ -1,21 +1,26 @@
 """Says from a workflow's graph alone whether it can be tuned, and about how long that takes."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
 from app.core.errors import SageUpError
 from app.core.i18n import _
+from app.tuning.search import FIRST_RUN
 from app.workflow.graph import TestGraph
 from app.workflow.pace import total_steps
 from app.workflow.refusals import MODEL_SUFFIXES
 
 _JUDGED = frozenset({"IMAGE", "VIDEO", "LATENT", "AUDIO", "*"})
 _USUAL_STEPS = 20
-_CALLS_TWICE = re.compile(r"heun|dpm_2|_2s|dpmpp_sde|seeds_|pece")
+_NEEDS = {"heun|dpm_2|_2s|dpmpp_sde|seeds_|pece": 0.5, "ancestral|sde|ddpm|lcm|seeds_": 2.0}
+"""For the samplers that call the model twice in a step, and for those that add fresh noise."""
 # What google/ddpm-cifar10-32 needs: 10 passes for 30 dB, and twice as many for each 14 dB more.
 _PASSES, _AT_DB, _DB_PER_DOUBLING = 10, 30, 14
-_REPLAYS, _WITHOUT_FORECAST = 0.3, 0.7
+_CONFIRMING_RUNS, _NO_FORECAST = 1.4, 1.5
+# In runs of the untuned job
+_REPLAYS, _RUN_WITHOUT_FORECAST, _LONGEST_RUN = 0.3, 0.7, 0.85
 
 
 @dataclass(frozen=True)
@@ -24,15 +29,17 @@ class TuningPlan:
     steps: int | None
     """Of all samplers together, where the graph shows them."""
     loras: tuple[str, ...]
-    calls_per_step: int
+    need: float
+    """How large a share of their calls its samplers need, against Euler at as many steps."""
 
     def later_runs(self, min_psnr: float, steps: int | None, *, on_card: bool) -> float:
         """What is expected to follow the reference run, in runs of the untuned job."""
         passes = _PASSES * 2 ** ((min_psnr - _AT_DB) / _DB_PER_DOUBLING)
-        share = passes / (self.calls_per_step * (steps or self.steps or _USUAL_STEPS))
-        if share < 1.2:
-            return on_card * _REPLAYS + min(2 * share, 1.35)
-        return on_card * (_REPLAYS + _WITHOUT_FORECAST)
+        share = self.need * passes / (steps or self.steps or _USUAL_STEPS)
+        if share > _NO_FORECAST:
+            return on_card * (_REPLAYS + _RUN_WITHOUT_FORECAST)
+        confirming = _CONFIRMING_RUNS * share if share <= FIRST_RUN else FIRST_RUN + min(share, _LONGEST_RUN)
+        return on_card * _REPLAYS + confirming
 
 
 def plan_tuning(graph: TestGraph) -> TuningPlan:
@@ -51,8 +58,9 @@ def plan_tuning(graph: TestGraph) -> TuningPlan:
         if "lora" in name.lower() and isinstance(value, str) and value.lower().endswith(MODEL_SUFFIXES)
     )
     loras = tuple(dict.fromkeys(PureWindowsPath(file).stem for file in files))
-    names = (str(node["inputs"].get("sampler_name")) for node in graph.nodes.values())
-    return TuningPlan(graph, total_steps(graph), loras, 2 if any(map(_CALLS_TWICE.search, names)) else 1)
+    names = " ".join(str(node["inputs"].get("sampler_name")) for node in graph.nodes.values())
+    need = math.prod(factor for pattern, factor in _NEEDS.items() if re.search(pattern, names))
+    return TuningPlan(graph, total_steps(graph), loras, need)
 
 
 def no_sampler() -> SageUpError:

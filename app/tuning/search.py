@@ -7,14 +7,17 @@ from typing import Any
 
 MOST_RUNS = 2.9
 """All sampling together, in runs of the untuned job. It leaves room below 3 for a run that is slower than foreseen."""
-MARGIN = 3.0
+MARGIN = 4.0
 """The search aims this many dB above the target, because other seeds and prompts will not all do as well."""
+FIRST_RUN = 0.5
+"""The first confirming run takes at most this share of the untuned job, where the record gives that a chance."""
 FORECAST = "forecast"
-_PICTURE_VARIANCE = 0.05
-_WORTH_A_RUN, _REAL_GAIN = 0.93, 0.97
+_ERROR_IN_PICTURE = 0.09  # the mean square in a picture for a relative error of 1, as on google/ddpm-cifar10-32
 _MOST_ATTEMPTS = 4
-_LONG_SHOT, _FAR_MISS, _SAME = 8.0, 12.0, 1.0
-_ANOTHER_PICTURE, _SMALL_GAIN = 20.0, 0.6
+# Times, as shares of the time that they are held against
+_REAL_GAIN, _WORTH_A_RUN, _LARGE_GAIN, _SMALL_GAIN = 0.97, 0.93, 0.75, 0.6
+# Likenesses and their differences, in dB
+_SAME, _LUCK, _LONG_SHOT, _FAR_MISS, _MOST_CAUTION, _ANOTHER_PICTURE = 1.0, 2.0, 8.0, 12.0, 18.0, 20.0
 _OTHER_KERNELS_TIME, _SMALLEST_SHARE = 1.6, 0.1
 
 
@@ -33,7 +36,7 @@ class Candidate:
     @property
     def predicted(self) -> float:
         """In dB, before any correction."""
-        return -10 * math.log10(max(self.error * _PICTURE_VARIANCE, 1e-12))
+        return -10 * math.log10(max(self.error * _ERROR_IN_PICTURE, 1e-12))
 
     def followed_by(self, other: "Candidate") -> "Candidate":
         return Candidate(self.levers + other.levers, self.seconds + other.seconds, self.error + other.error)
@@ -64,7 +67,7 @@ class Search:
     target: float
     spent: float
     planned: float
-    """Past this, no run is made only to see whether there is still more to gain."""
+    """Past this, a run is made only to step back or for a large gain."""
     attempts: list[Attempt] = field(default_factory=list)
     floor: float | None = None
     """The likeness that another exact kernel left, if that was measured."""
@@ -92,6 +95,10 @@ class Search:
         if safe := [one for one in faster if one.score >= self._aim]:
             return min(safe, key=lambda one: one.seconds)
         return max((one for one in faster if one.score >= self._least), key=lambda one: one.score, default=None)
+
+    @property
+    def _has_margin(self) -> bool:
+        return self.winner is not None and self.winner.score >= self._aim
 
     @property
     def _least(self) -> float:
@@ -127,27 +134,35 @@ class Search:
             return 0.0
         nearest = min(self._relevant(), key=lambda one: abs(one.score - self._aim))
         surprise = min(nearest.surprise, 100)
-        return surprise - min(MARGIN, surprise / 2) if surprise > 0 else surprise
+        return max(0.0, surprise - _LUCK) if surprise > 0 else surprise
 
     def _next(self) -> Candidate | None:
-        winner, correction = self.winner, self._correction()
-        is_safe = winner is not None and winner.score >= self._aim
-        limit = min(self.planned if winner else math.inf, MOST_RUNS * self.untuned_seconds) - self.spent
-        slowest = min(_WORTH_A_RUN * self.untuned_seconds, limit / 1.05)
-        if winner and is_safe:
-            slowest = min(slowest, _REAL_GAIN * winner.candidate.seconds)
-        missed = [one.candidate.error for one in self._relevant() if one.score < self._aim]
-        tried = [one.candidate for one in self.attempts]
-        open_ones = [
-            one
-            for one in self._front()
-            if one.seconds <= slowest and one.error < min(missed, default=math.inf) and one not in tried
-        ]
-        if fastest := next((one for one in open_ones if one.predicted + correction >= self._aim), None):
+        open_ones, correction = self._open_candidates(), self._correction()
+        aim = self._aim + (_SAME if self.attempts else 0)  # so that a near miss is not followed by another
+        fastest = next((one for one in open_ones if one.predicted + correction >= aim), None)
+        if not self.attempts and (fastest is None or fastest.seconds > FIRST_RUN * self.untuned_seconds):
+            # The first prediction may be far too cautious, and a short run is the cheap way to find that out.
+            short = [one for one in open_ones if one.seconds <= FIRST_RUN * self.untuned_seconds]
+            if short and short[-1].predicted >= self._aim - _MOST_CAUTION:
+                return short[-1]
+        if fastest or not open_ones or self._has_margin:
             return fastest
         # None is predicted to have the margin. The mildest is still worth a run if there is hope for it.
-        hope = self._aim - MARGIN / 2 if winner else self._least - (0 if self._relevant() else _LONG_SHOT)
-        return open_ones[-1] if open_ones and open_ones[-1].predicted + correction >= hope else None
+        hope = self._aim - MARGIN / 2 if self.winner else self._least - (0 if self._relevant() else _LONG_SHOT)
+        return open_ones[-1] if open_ones[-1].predicted + correction >= hope else None
+
+    def _open_candidates(self) -> list[Candidate]:
+        """Those that could still improve on the attempts so far, and for which there is time. The fastest first."""
+        winner = self.winner
+        slowest = min(_WORTH_A_RUN * self.untuned_seconds, (MOST_RUNS * self.untuned_seconds - self.spent) / 1.05)
+        if winner and self._has_margin:
+            fits_the_plan = min(_REAL_GAIN * winner.candidate.seconds, self.planned - self.spent)
+            slowest = min(slowest, max(fits_the_plan, _LARGE_GAIN * winner.candidate.seconds))
+        least_missed = min((one.candidate.error for one in self._relevant() if one.score < self._aim), default=math.inf)
+        tried = [one.candidate for one in self.attempts]
+        return [
+            one for one in self._front() if one.seconds <= slowest and one.error < least_missed and one not in tried
+        ]
 
     def _front(self) -> list[Candidate]:
         """The candidates for the whole workflow that no other beats in both time and error, the fastest first."""
@@ -159,7 +174,9 @@ class Search:
 
     def _floor_comes_before(self, candidate: Candidate) -> bool:
         """There is time for only one of the two. Another picture altogether is the mark of a sensitive workflow."""
-        return self.attempts[-1].score < _ANOTHER_PICTURE and candidate.seconds > _SMALL_GAIN * self.untuned_seconds
+        last = self.attempts[-1]
+        is_another_picture = last.score < _ANOTHER_PICTURE and last.surprise < -_FAR_MISS / 2
+        return is_another_picture and candidate.seconds > _SMALL_GAIN * self.untuned_seconds
 
     def _share_for_floor(self) -> float:
         """How many of the steps another kernel can be given within the budget. 0 if there is no call for that."""

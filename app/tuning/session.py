@@ -1,6 +1,5 @@
 """The runs of one tuning: a recorded reference, and then the confirming runs that the search asks for."""
 
-import contextlib
 import math
 import uuid
 from collections.abc import Mapping, Sequence
@@ -16,12 +15,12 @@ from app.tuning.outcome import Timing, Tuning
 from app.tuning.plan import TuningPlan, cannot_judge, no_sampler
 from app.tuning.search import Attempt, Candidate, Search
 from app.workflow import likeness
-from app.workflow.client import Comfy, Gone
+from app.workflow.client import Comfy
 from app.workflow.comparison import Arm, MeasuredRun, PicturePair
 from app.workflow.counts import Counts, LeverUse
 from app.workflow.pace import Pace
 
-_LEEWAY = 1.15
+_LEEWAY = 1.2
 
 
 class TuningSession:
@@ -37,19 +36,19 @@ class TuningSession:
 
     def run(self, workflow: str) -> Tuning:
         """However it ends, the node forgets the frames of these runs."""
+        if self._comfy.request("/sageup/tunings") is None:
+            advice = _("Click Install Sage to update it, and check that custom nodes are not switched off.")
+            raise SageUpError(_("SageUp's node in this ComfyUI is too old."), advice)
         try:
             return self._tune(workflow)
         finally:
-            with contextlib.suppress(Gone):
-                self._comfy.request("/sageup/forget", {"jobs": self._jobs}, seconds=5)
+            self._comfy.forget(*self._jobs)
 
     def _later_runs(self) -> float:
         return self._plan.later_runs(self._min_psnr, self._pace.steps, on_card=self._setting[0] != "cpu")
 
     def _tune(self, workflow: str) -> Tuning:
         reference = self._run(_("Running your workflow as it is"), {"survey": True})
-        if "samplers" not in reference:
-            raise SageUpError(_("SageUp's node in this ComfyUI is too old."), _("Update SageUp and try again."))
         if not reference["samplers"]:
             raise no_sampler()
         measured, arm = reference["samplers"], Arm.of([reference])
@@ -92,9 +91,9 @@ class TuningSession:
         )
 
     def _expect(self, search: Search, next_seconds: float) -> None:
-        """The first confirming run is nearly always followed by another."""
-        runs = 2 if not search.attempts and search.spent + 2 * next_seconds < search.planned else 1
-        self._pace.expect(runs * (next_seconds + self._seconds_beside_sampling))
+        """Before the first confirming run, it is still open whether another will follow."""
+        planned = 0 if search.attempts else search.planned / _LEEWAY - search.spent
+        self._pace.expect(max(next_seconds, planned) + self._seconds_beside_sampling)
 
     def _confirm(self, candidate: Candidate) -> Attempt:
         self._confirmed += 1

@@ -53,6 +53,8 @@ def run_arms(
 
     def run(enabled: bool, label: str) -> MeasuredRun:
         monitor.emit(Stage(label))
+        if enabled in last_job:
+            comfy.forget(last_job[enabled])
         last_job[enabled], measured = comfy.run(
             graph.fresh(), arms[enabled], monitor, time_limit=time_limit, on_step=pace.on_step, stepping=graph.samplers
         )

@@ -101,6 +101,11 @@ class Comfy:
             raise SageUpError(_("SageUp's node could not time this ComfyUI."), _("Update SageUp and try again."))
         return job, measured
 
+    def forget(self, *jobs: str) -> None:
+        """Lets the node free the frames of these jobs."""
+        with contextlib.suppress(Gone):
+            self.request("/sageup/forget", {"jobs": jobs}, seconds=5)
+
     def setting(self) -> tuple[str, str, str]:
         """The names of the card, and the versions of ComfyUI and PyTorch."""
         stats = self.request("/system_stats")

@@ -352,3 +352,14 @@ def test_routes_switch_a_tuning_refuse_what_is_too_large_and_forget(install):
     token = post("handovers", json={"nodes": []}).json()["token"]
     post(f"handovers/{token}", json={"prompt": {}})
     assert [install.comfy.request(f"/sageup/handovers/{token}?answer") for _ask in range(2)] == [{"prompt": {}}, None]
+
+
+def test_undo_takes_the_tunings_away(install):
+    bench = Bench(install, wan(install))
+    bench.keep(install, bench.forecast(6))
+    install.stop()
+    try:
+        assert run(["undo", str(install.root), "--all", "--yes"]) == 0
+    finally:
+        install.add_node()
+    assert kept_tunings(install.layout) == []

@@ -13,7 +13,7 @@ STEPS = 30
 
 def options(*levers):
     """Forecasts that gain 1.5 dB for each pass, alone and with each lever, which is (name, time, error)."""
-    forecasts = [({"forecast": count}, count, 20 * 10 ** (-(18 + 1.5 * count) / 10)) for count in range(4, STEPS)]
+    forecasts = [({"forecast": count}, count, 11 * 10 ** (-(18 + 1.5 * count) / 10)) for count in range(4, STEPS)]
     return [
         Candidate((own | ({name: {}} if name else {}),), passes * time, error + more)
         for own, passes, error in [*forecasts, ({}, STEPS, 0.0)]
@@ -42,7 +42,12 @@ def test_it_costs_at_most_three_runs_and_the_winner_was_seen_to_be_alike(offset,
 @pytest.mark.parametrize("offset", [-10, -5, 0, 8])
 def test_a_wrong_prediction_is_corrected_by_the_first_run(offset):
     found = search(options(), lambda one: one.predicted + offset)
-    assert 33 <= found.winner.score <= 38 and len(found.attempts) <= 3
+    assert 34 <= found.winner.score <= 39 and len(found.attempts) <= 3
+
+
+def test_a_prediction_that_is_far_too_cautious_does_not_cost_the_gain():
+    cautious = [Candidate(one.levers, one.seconds, one.error * 100) for one in options()]
+    assert search(cautious, lambda one: one.predicted + 20).winner.seconds <= 14
 
 
 def test_a_lever_that_helps_is_taken():

@@ -5,6 +5,7 @@ is followed until the next. Each prompt's output is forecast on its own, before 
 """
 
 import contextlib
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from .lines import Line
 FEWEST_STEPS = 6
 """A model made for fewer steps leaps between them, so what suits one picture fails on the next."""
 SAME_SIGMA = 1e-4
-_CACHES = ("cache", "spectrum", "taylor")
+_SKIPS_PASSES = re.compile(r"(?<!kv)(?<!kv_)(?<!prefix_)cache|spectrum|taylor", re.IGNORECASE)
 
 
 class _Pass(NamedTuple):
@@ -90,7 +91,7 @@ def _active(conds: list[Any], sigma: float) -> list[Any]:
 
 
 def has_own_cache(sampling: Sampling) -> bool:
-    """Whether a node skips passes already. Such nodes all name themselves in what they add to the model."""
+    """Whether a node skips passes already. Such nodes name themselves in what they add to the model."""
     patcher, options = sampling.patcher, sampling.guider.model_options
     wrapper = options.get("model_function_wrapper")
     names = [
@@ -98,7 +99,8 @@ def has_own_cache(sampling: Sampling) -> bool:
         *(key for keyed in patcher.wrappers.values() for key in keyed),
         *(getattr(patch, "__module__", "") for patch in (wrapper, *patcher.object_patches.values())),
     ]
-    return any(word in str(name).lower() for name in names for word in _CACHES)
+    # ComfyUI names a pack's modules after their whole path.
+    return any(_SKIPS_PASSES.search(str(name).rpartition("custom_nodes")[2]) for name in names)
 
 
 def _obstacle(sampling: Sampling) -> str | None:
