@@ -151,7 +151,7 @@ NEWER = {
         f"OSError: [Errno 10048] {NO_BIND}",
         banner() + trace(f"OSError: [Errno 98] {NO_BIND}: address already in use", "/server.py", "aiohttp/web.py"),
         f"[ERROR] {NO_BIND}: only one usage of each socket address is normally permitted",
-        "Starting server\n\n[ERROR] Port 8188 is already in use on address 127.0.0.1. Please close the other application",
+        "Starting server\n\n[ERROR] Port 8188 is already in use on address 127.0.0.1.",
     ],
     "no-card-found": [
         trace("RuntimeError: Found no NVIDIA driver on your system.", "/comfy/ops.py", "torch/cuda/__init__.py"),

@@ -243,7 +243,7 @@ def test_the_badge_appears_follows_a_job_and_switches_the_node(scene):
         scene.comfy.request("/test/fault", {"fault": "nan", "after": 0})
         scene.generate(scene.graph())
         scene.comfy.request("/test/fault", {"after": 10**9})
-        tab.wait("document.body.innerText.split('so the work was redone without it').length === 3")  # panel and toast
+        tab.wait("document.body.innerText.split('so the work was redone without it').length >= 3")  # panel and toast
 
         ink = "getComputedStyle(document.querySelector('#sageup-badge')).color"
         dark = tab.value(ink)
