@@ -81,6 +81,13 @@ def test_a_prompts_tokens_are_right_as_queries_and_as_keys(family):
     assert worst_head_error(attend(inputs, family, tolerance=0.2)[..., :16], reference(inputs)[..., :16]) < 0.2
 
 
+def test_a_loud_prompt_does_not_stop_the_rest_from_being_skipped(family):
+    inputs = video(pattern="video-and-prompt")
+    inputs.k[:, :, PROMPT_ROWS] *= 8
+    assert shares(inputs, family).max() < 0.4
+    assert error_of(inputs, family) < 0.105
+
+
 def test_any_lengths(family):
     for q_len, kv_len in (1025, 9001), (9001, 4097), (1, 70000), (70000, 1):
         assert error_of(video(1, 2, q_len, kv_len, 128), family) < 0.105, (q_len, kv_len)

@@ -13,7 +13,7 @@ from .card import Card
 from .driver import Launch
 from .variants import BLOCK_KEYS, Tiling, Type, Variant, survey_bytes
 
-PACK_THREADS = 256
+PACK_THREADS = 128
 
 _CALL = struct.Struct("<" + "Q32s" * 4 + "3Q7if")  # `Call` in common.cuh
 _STRIDES = struct.Struct("<4q")
@@ -86,7 +86,7 @@ class Schedule:
             count = min(at_once, problem.slabs - first)
             bands = min(count * slab_bands, slots) if tiling.family == "wgmma" else count * slab_bands
             launches = [
-                Launch(kernels.pack, count * tiles * tiling.keys // BLOCK_KEYS, 1, 1, PACK_THREADS, 1, 1, 0),
+                Launch(kernels.pack, count * tiles * tiling.keys // BLOCK_KEYS, 1, 2, PACK_THREADS, 1, 1, 0),
                 attend_launch(kernels.attend, bands, tiling, variant.head_dim),
             ]
             if first == 0:

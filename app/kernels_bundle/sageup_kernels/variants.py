@@ -118,7 +118,7 @@ def block_bytes(head_dim: int) -> int:
 
 def survey_bytes(head_dim: int) -> int:
     """The size of `Survey` in common.cuh."""
-    return 10 * 4 * padded_dim(head_dim) + 16
+    return 9 * 4 * padded_dim(head_dim) + 16
 
 
 def padded_dim(head_dim: int) -> int:

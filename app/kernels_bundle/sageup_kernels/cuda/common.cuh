@@ -71,7 +71,6 @@ struct Call {
 struct alignas(16) Survey {
   float q_factor[QK_DIM], q_mean[QK_DIM], k_factor[QK_DIM], k_mean[QK_DIM];
   float v_factor[QK_DIM], v_scale[QK_DIM], v_mean[QK_DIM];
-  float k_draw[QK_DIM];  // turns a balanced key into its score with the mean query
   float q_to_bytes[QK_DIM], k_to_bytes[QK_DIM];  // for grouping: a centred channel times this fills a byte
   int peaked;            // whether the slab's blocks are at least PEAKED
   int irregular;         // whether any whole block is other than PLAIN
@@ -147,9 +146,6 @@ INLINE float exp2_fast(float x) {
   asm volatile("ex2.approx.ftz.f32 %0,%0;" : "+f"(x));
   return x;
 }
-
-// Lets all warps of a thread block meet, also from different branches.
-INLINE void meet_all() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // The largest value among the lanes that differ only in the bits from FIRST to LAST.
 template <int FIRST, int LAST> INLINE float lane_max(float x) {

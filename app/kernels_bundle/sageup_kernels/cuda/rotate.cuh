@@ -20,17 +20,6 @@ struct RowPart {
     }
   }
 
-  // Of the whole row with one float for each channel.
-  INLINE float dot(const float* other) const {
-    float sum = 0;
-    UNROLL for (int step = 0; step < QK_STEPS; step++) {
-      float others[8];
-      load_floats(other + step * 32 + lane_id() % 4 * 8, others);
-      UNROLL for (int i = 0; i < 8; i++) sum = fmaf(x[step][i], others[i], sum);
-    }
-    return quad_sum(sum);
-  }
-
   INLINE void rotate() {
     constexpr int SPAN = BUTTERFLY_ACROSS_STEPS ? QK_STEPS * 8 : 8;
     UNROLL for (int bit = 1; bit < SPAN; bit *= 2)

@@ -91,7 +91,6 @@ extern "C" __global__ void __launch_bounds__(3 * SURVEY_THREADS) survey(const __
   out.q_mean[channel] = real ? means[0][channel] : 0.f;
   out.k_factor[channel] = real ? 1.f / balance : 0.f;
   out.k_mean[channel] = real ? means[1][channel] : 0.f;
-  out.k_draw[channel] = real ? means[0][channel] * balance * LOG2E * call.scale : 0.f;
   out.v_scale[channel] = spread[2] * typical[2];
   out.v_factor[channel] = 1.f / (spread[2] * typical[2]);
   // Taking off a mean that is only the sample's noise would make the smallest values larger.

@@ -67,7 +67,6 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, 16 / WARPS) rank_blocks
     shifts[r] = -row_top - __log2f(quad_sum(total[r] * exp2_fast(top[r] - row_top)));
   }
 
-  const int foreign_keys = call.sparse.groupings[work.slab - call.first_slab].foreign_rows;
   for (int first = 0; first < count; first += BLOCK_KEYS) {
     estimate(first, x);
     float squares[16];
@@ -83,7 +82,8 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32, 16 / WARPS) rank_blocks
         UNROLL for (int other = 0; other < WARPS; other++) sums[i] += partial[other][min(max(block + i - 1, 0), count - 1) % RING];
       const float worth = fmaxf(sums[1], fmaxf(sums[0], sums[2]) * NEIGHBOURS_SHARE) / BAND_ROWS;
       const int level = fminf(fmaxf(FOREIGN_LEVEL + LEVELS_AN_OCTAVE * __log2f(worth), HIDDEN_LEVEL + 1), FOREIGN_LEVEL - 1);
-      const bool hidden = __ldg(reaches_of(call, work.slab) + block) == -INFINITE, foreign = block * BLOCK_KEYS < foreign_keys;
+      const bool hidden = __ldg(reaches_of(call, work.slab) + block) == -INFINITE;
+      const bool foreign = has_foreign_keys(call, work.slab - call.first_slab, block);
       levels_of(call, work)[block] = hidden ? HIDDEN_LEVEL : foreign ? FOREIGN_LEVEL : level;
     }
   }

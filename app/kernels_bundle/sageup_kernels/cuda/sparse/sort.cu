@@ -5,6 +5,10 @@
 
 constexpr int SORT_WARPS = 32, SORT_THREADS = SORT_WARPS * 32;
 
+constexpr float ODD = 2.2f, VERY_ODD = 3.2f;
+// A picture's means change from place to place. Queries whose means are this close to the average of all have no place in it.
+constexpr float PLACELESS = 0.2f;
+
 // A stretch's oddness is the mean square of its features' standard scores, so 1 on average.
 INLINE void rate_stretches(const Side& side) {
   constexpr int PARTS = SORT_THREADS / FEATURES;
@@ -28,14 +32,17 @@ INLINE void rate_stretches(const Side& side) {
   __syncthreads();
   for (int from = 0; from < count; from += SORT_THREADS / 4) {
     const int stretch = from + threadIdx.x / 4;
-    float oddness = 0;
-    _Pragma("unroll 8") for (int i = 0; i < FEATURES; i += 16) {
-      const int first = i + lane_id() % 4 * 4;
-      float x[4];
-      load_floats(side.stretch(min(stretch, count - 1)) + first, x);
-      UNROLL for (int n = 0; n < 4; n++) x[n] -= centres[first + n], oddness = fmaf(x[n] * x[n], weights[first + n], oddness);
-    }
-    oddness = quad_sum(oddness);
+    float parts[2] = {};  // of the means, and of the changes
+    UNROLL for (int part = 0; part < 2; part++)
+      _Pragma("unroll 4") for (int i = 0; i < HEAD_DIM; i += 16) {
+        const int first = part * HEAD_DIM + i + lane_id() % 4 * 4;
+        float x[4];
+        load_floats(side.stretch(min(stretch, count - 1)) + first, x);
+        UNROLL for (int n = 0; n < 4; n++) x[n] -= centres[first + n], parts[part] = fmaf(x[n] * x[n], weights[first + n], parts[part]);
+      }
+    const float of_means = quad_sum(parts[0]);
+    float oddness = of_means + quad_sum(parts[1]);
+    if (!side.is_keys && varying && of_means < PLACELESS) oddness = fmaxf(oddness, (ODD + VERY_ODD) / 2);
     if (lane_id() % 4 == 0 && stretch < count) side.stretch(stretch)[FEATURES] = oddness;
   }
   __syncthreads();
@@ -43,7 +50,6 @@ INLINE void rate_stretches(const Side& side) {
 
 // One very odd stretch, or two odd ones in a row. Its neighbours may hold the run's ends, so they count too.
 INLINE bool is_foreign(const Side& side, int stretch) {
-  constexpr float ODD = 2.2f, VERY_ODD = 3.2f;
   float oddness[5];
   UNROLL for (int i = 0; i < 5; i++) {
     const int other = stretch + i - 2;

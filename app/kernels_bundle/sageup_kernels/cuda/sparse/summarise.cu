@@ -18,6 +18,10 @@ INLINE float* gaps_of(const Call& call, int local_head, int block) {
   return call.sparse.gaps + ((i64)local_head * call.block_count() + block) * (call.sparse.sample_rows / 16);
 }
 
+INLINE bool has_foreign_keys(const Call& call, int local_slab, int block) {
+  return block * BLOCK_KEYS < __ldg(&call.sparse.groupings[local_slab].foreign_rows);
+}
+
 // One block of the sorted keys, numbered from 0.
 struct SortedRows : SlabRows {
   const int* keys;
@@ -25,15 +29,15 @@ struct SortedRows : SlabRows {
   INLINE float bias(int i) const { return SlabRows::bias(keys[i]); }
 };
 
-// The warps that packed K or V average it, 16 keys each.
+// Averages what was just packed, K or V. Each warp takes 16 keys.
 INLINE void summarise(const SortedRows& rows, Summary& summary) {
-  __shared__ float parts[PACK_THREADS / 32][HEAD_DIM];
+  __shared__ float parts[PACK_WARPS][HEAD_DIM];
   const float biases[2] = {rows.bias(lane_id()), rows.bias(lane_id() + 32)};
   const float top = lane_max<1, 16>(fmaxf(fmaxf(biases[0], biases[1]), LOWEST));
   const float counts[2] = {exp2_fast(biases[0] - top), exp2_fast(biases[1] - top)}, count = lane_sum<1, 16>(counts[0] + counts[1]);
-  if (threadIdx.x == 0) summary.log_count = top + __log2f(count);
-
   const bool of_keys = packs_keys();
+  if (of_keys && threadIdx.x == 0) summary.log_count = top + __log2f(count);
+
   const Tensor tensor = of_keys ? rows.k() : rows.v();
   const char* first_row = rows.SlabRows::row(tensor, 0);
   float sums[LANE_CHANNELS] = {};
@@ -44,15 +48,15 @@ INLINE void summarise(const SortedRows& rows, Summary& summary) {
     load_channels(tensor, first_row + min(rows.keys[16 * pack_warp() + i], rows.call.kv_len - 1) * tensor.row, lane_id() * LANE_CHANNELS, x);
     if (weight > 0) UNROLL for (int n = 0; n < LANE_CHANNELS; n++) sums[n] = fmaf(x[n], weight, sums[n]);
   }
-  UNROLL for (int n = 0; n < LANE_CHANNELS; n++) parts[threadIdx.x / 32][lane_id() * LANE_CHANNELS + n] = sums[n];
+  UNROLL for (int n = 0; n < LANE_CHANNELS; n++) parts[pack_warp()][lane_id() * LANE_CHANNELS + n] = sums[n];
   __syncthreads();
 
-  const int channel = threadIdx.x % (PACK_THREADS / 2) * 2;
+  const int channel = threadIdx.x * 2;
   if (channel >= HEAD_DIM) return;
   const Survey& survey = rows.call.surveys[rows.slab];
   float means[2] = {};
   UNROLL for (int n = 0; n < 2; n++) {
-    UNROLL for (int warp = 0; warp < 4; warp++) means[n] += parts[of_keys ? warp : 4 + warp][channel + n];
+    UNROLL for (int warp = 0; warp < PACK_WARPS; warp++) means[n] += parts[warp][channel + n];
     means[n] = __fdividef(means[n], fmaxf(count, 1.f));
     const int c = channel + n;
     if (!of_keys) summary.scaled_v[c % (HEAD_DIM / 4) / 4][c / (HEAD_DIM / 4)][c % 4] = (means[n] - survey.v_mean[c]) * survey.v_factor[c];
@@ -60,18 +64,14 @@ INLINE void summarise(const SortedRows& rows, Summary& summary) {
   store_channels((char*)(of_keys ? summary.k : summary.v) + channel * ELEMENT_BYTES, means);
 }
 
-// The grid is (blocks, slabs).
+// The grid is (blocks, slabs, 2).
 extern "C" __global__ void __launch_bounds__(PACK_THREADS, PACK_BLOCKS) pack_sorted(const __grid_constant__ Call call) {
   __shared__ int keys[BLOCK_KEYS];
   const int slab = call.first_slab + blockIdx.y, place = blockIdx.x * BLOCK_KEYS + threadIdx.x;
   if (threadIdx.x < BLOCK_KEYS) keys[threadIdx.x] = place < call.kv_len ? order_of(call, blockIdx.y)[place] : place;
-  if (const int later = blockIdx.y * gridDim.x + blockIdx.x + blocks_ahead(); later / gridDim.x < call.slabs) {
-    const int later_place = min(later % gridDim.x * BLOCK_KEYS + threadIdx.x / 4, call.kv_len - 1);
-    prefetch_key({call, call.first_slab + (int)(later / gridDim.x)}, order_of(call, later / gridDim.x)[later_place]);
-  }
   __syncthreads();
   const SortedRows rows{{call, slab}, keys};
-  note_kind(call, slab, blockIdx.x, pack_block(call, slab, rows, 0, PLAIN, blocks_of(call, slab)[blockIdx.x]));
+  pack_block(call, slab, rows, 0, PLAIN, blockIdx.x);
   if (!is_featureless(call, blockIdx.y)) summarise(rows, summaries_of(call, slab)[blockIdx.x]);
 }
 
@@ -85,12 +85,13 @@ struct SummaryRows {
   INLINE float bias(int block) const { return block < count ? summaries[block].bias : -INFINITE; }
 };
 
-// Runs after the sample rows have measured the gaps. The grid is (blocks of summaries, slabs).
+// Runs after the sample rows have measured the gaps. The grid is (blocks of summaries, slabs, 2).
 extern "C" __global__ void __launch_bounds__(PACK_THREADS, PACK_BLOCKS) pack_summaries(const __grid_constant__ Call call) {
   const int slab = call.first_slab + blockIdx.y, first = blockIdx.x * BLOCK_KEYS, block = first + threadIdx.x;
   if (is_featureless(call, blockIdx.y)) return;
   Summary* summaries = summaries_of(call, slab);
-  if (threadIdx.x < BLOCK_KEYS && block < call.block_count()) {
+  const bool sets_bias = !packs_keys() && threadIdx.x < BLOCK_KEYS;  // the biases are packed with V
+  if (sets_bias && block < call.block_count()) {
     float gap = 0;
     for (int head = 0; head < call.group(); head++)
       _Pragma("unroll 8") for (int first_warp = 0; first_warp < call.sparse.sample_rows / 16; first_warp += 4) {
@@ -103,10 +104,12 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS, PACK_BLOCKS) pack_sum
     // The queries that skip a block are those that see little in it, so half of the mean gap serves them best.
     summary.bias = summary.log_count + gap / 2;
     // For normal scores this root is their standard deviation within the block. Its best keys lie well above its mean.
-    reaches_of(call, slab)[block] = summary.log_count + 2.5f * fmaxf(sqrtf(2 * LOG2E * gap), gap);
-  } else if (threadIdx.x < BLOCK_KEYS) {
+    const float reach = 2.5f * fmaxf(sqrtf(2 * LOG2E * gap), gap);
+    // Foreign keys are kept anyway, and their wide reach would make all other blocks look like nothing.
+    reaches_of(call, slab)[block] = summary.log_count + (has_foreign_keys(call, blockIdx.y, block) ? 0.f : reach);
+  } else if (sets_bias) {
     reaches_of(call, slab)[block] = -INFINITE;
   }
   __syncthreads();
-  pack_block(call, slab, SummaryRows{summaries, call.block_count()}, first, SUMMARIES, blocks_of(call, slab)[call.block_count() + blockIdx.x]);
+  pack_block(call, slab, SummaryRows{summaries, call.block_count()}, first, SUMMARIES, call.block_count() + blockIdx.x);
 }
