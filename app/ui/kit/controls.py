@@ -69,11 +69,16 @@ class Choice(QComboBox):
         for value, words in options.items():
             self.addItem(words, value)
             self.setItemData(self.count() - 1, QSize(0, 30), Qt.ItemDataRole.SizeHintRole)
-        longest = max(map(self.fontMetrics().horizontalAdvance, options.values()), default=0) + _CHOICE_PADDING
-        self.setFixedWidth(min(max(_FIELD_WIDTH, longest), _WIDEST_CHOICE))
         self.setCurrentIndex(max(0, self.findData(current)))
+        self._fit(self.currentText())
+        self.currentTextChanged.connect(self._fit)
         self.view().setMinimumWidth(min(640, self.view().sizeHintForColumn(0) + 24))
         self.activated.connect(lambda index: chosen(self.itemData(index)))
+
+    def _fit(self, words: str) -> None:
+        """Grows for a long choice, such as a launcher's or a build's name."""
+        needed = self.fontMetrics().horizontalAdvance(words) + _CHOICE_PADDING
+        self.setFixedWidth(min(max(_FIELD_WIDTH, needed), _WIDEST_CHOICE))
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling the page must not change a setting

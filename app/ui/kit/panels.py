@@ -107,7 +107,13 @@ class Expander(QWidget):
 
 
 def _words(title: str, detail: str) -> QWidget:
-    return column(text(title), text(detail, "caption") if detail else None, gap=0)
+    """Stays together in the middle, beside a control that is taller."""
+    box = QWidget()
+    layout = QVBoxLayout(box)
+    layout.addStretch()
+    fill(layout, [text(title), text(detail, "caption") if detail else None], 0)
+    layout.addStretch()
+    return box
 
 
 def _divider() -> QFrame:

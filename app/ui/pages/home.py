@@ -24,6 +24,8 @@ from app.ui.report_view import report_parts
 from app.verify.summary import summarise
 
 _DRIVERS_PAGE = "https://www.nvidia.com/drivers"
+_AT_REST = ("off", "not-loaded")
+"""The states that an install's result would not show by itself."""
 
 
 class HomePage(Page):
@@ -35,19 +37,22 @@ class HomePage(Page):
         if overview is None:
             return [choosing.nothing_chosen(self)]
         if self._result:
-            return [running.life_card(self, overview), *self._result_parts(self._result)]
+            stopped = self._standing_banner(overview) if overview.status.standing.state in _AT_REST else None
+            return [stopped, running.life_card(self, overview), *self._result_parts(self._result)]
         if self.session.in_practice:
             install_card = choosing.current_install(self, overview)
             return [self._practice_hero(overview), install_card, plan_view.steps_list(overview.plan)]
         wish, blocked = self.session.wish, overview.situation in (Situation.NEEDS_DRIVER, Situation.NEEDS_TORCH)
         drifts = [each.text for each in overview.status.drift if not (blocked and each.name in ("torch", "driver"))]
         parts = plan_view.can_leave_out(overview)
+        life, has_crashed = running.life_card(self, overview), self.session.life.crash is not None
         return [
             choosing.moved_notice(self),
             self._after_an_update(overview),
+            life if has_crashed else None,
             self._hero(overview),
             self._standing_aside(overview),
-            running.life_card(self, overview),
+            None if has_crashed else life,
             banner("warning", "\n".join(drifts)) if drifts else None,
             *undoing.launcher_warnings(self, overview),
             standing_view.jobs_section(overview.jobs),
@@ -153,7 +158,10 @@ class HomePage(Page):
             return banner("info", _(standing.detail))
         if overview.situation is Situation.INSTALLED or standing.state == "not-installed":
             return None
-        remedy = standing_view.remedy_button(self, overview, "plain")
+        return self._standing_banner(overview)
+
+    def _standing_banner(self, overview: Overview) -> QWidget:
+        standing, remedy = overview.status.standing, standing_view.remedy_button(self, overview, "plain")
         return banner(standing_view.tone_of(standing), f"{_(standing.headline)}\n{_(standing.detail)}", remedy)
 
     def _faster_button(self) -> MaybeWidget:
