@@ -8,6 +8,7 @@ sys.path[:0] = [str(ROOT), str(ROOT / "installer")]
 
 import branding
 from app import __version__
+from app.core.i18n import LANGUAGES
 
 BUNDLE = ROOT / "app" / "kernels_bundle"
 UNUSED_MODULES = ["PySide6.QtNetwork", "PySide6.QtOpenGL", "tkinter", "unittest", "pydoc", "setuptools", "sqlite3"]
@@ -15,9 +16,11 @@ UNUSED_MODULES += ["app.kernels_bundle.sageup_kernels.api"]  # of that package, 
 # Qt's parts are listed by what is kept, so that a GPL-only plugin can never slip in.
 USED_QT_FILES = re.compile(
     r"(Qt6?(Core|Gui|Widgets|Svg)\.(dll|pyd)|(pyside6|msvcp|vcruntime).*\.dll"
-    r"|q(windows|offscreen|svg|svgicon|jpeg|webp)\.dll|qtbase_(zh_CN|ru|ja|es)\.qm)",
+    rf"|q(windows|offscreen|svg|svgicon|jpeg|webp)\.dll|qtbase_({'|'.join(LANGUAGES)})\.qm)",
     re.IGNORECASE,
 )
+# Babel has number formats for a thousand locales, 30 MB in all. Each of ours inherits from its language and the root.
+USED_LOCALES = {"root", *(code.partition("_")[0] for code in LANGUAGES)}
 # Windows 10 has these. A build under Wine would otherwise pick up the rig's stand-ins.
 PART_OF_WINDOWS = re.compile(r"(api-ms-win-.*|ucrtbase|icu.*|mscms)\.dll", re.IGNORECASE)
 
@@ -30,6 +33,8 @@ def shipped(entry):
     path = Path(entry[0])
     if path.parts[0] == "PySide6":
         return USED_QT_FILES.fullmatch(path.name)
+    if path.parts[:2] == ("babel", "locale-data") and path.suffix == ".dat":
+        return path.stem.partition("_")[0] in USED_LOCALES
     return not PART_OF_WINDOWS.fullmatch(path.name)
 
 

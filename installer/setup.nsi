@@ -34,11 +34,21 @@ AutoCloseWindow true
 !insertmacro MUI_LANGUAGE Russian
 !insertmacro MUI_LANGUAGE Japanese
 !insertmacro MUI_LANGUAGE Spanish
+!insertmacro MUI_LANGUAGE German
+!insertmacro MUI_LANGUAGE French
+!insertmacro MUI_LANGUAGE PortugueseBR
+!insertmacro MUI_LANGUAGE Korean
+!insertmacro MUI_LANGUAGE TradChinese
 LangString StillOpen ${LANG_ENGLISH} "SageUp is still open. Close it, then try again."
 LangString StillOpen ${LANG_SIMPCHINESE} "SageUp 仍在运行。请关闭后重试。"
 LangString StillOpen ${LANG_RUSSIAN} "SageUp ещё открыт. Закройте его и повторите попытку."
 LangString StillOpen ${LANG_JAPANESE} "SageUp が起動しています。終了してから再試行してください。"
 LangString StillOpen ${LANG_SPANISH} "SageUp sigue abierto. Ciérralo e inténtalo de nuevo."
+LangString StillOpen ${LANG_GERMAN} "SageUp ist noch geöffnet. Schließe es und versuche es erneut."
+LangString StillOpen ${LANG_FRENCH} "SageUp est encore ouvert. Fermez-le, puis réessayez."
+LangString StillOpen ${LANG_PORTUGUESEBR} "O SageUp ainda está aberto. Feche-o e tente de novo."
+LangString StillOpen ${LANG_KOREAN} "SageUp이 아직 열려 있습니다. 닫은 뒤 다시 시도하세요."
+LangString StillOpen ${LANG_TRADCHINESE} "SageUp 仍在執行。請關閉後再試一次。"
 
 ; A running program cannot be opened for writing.
 !macro WaitUntilClosed PROGRAM

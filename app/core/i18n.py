@@ -3,6 +3,7 @@
 import gettext
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from app.core.resources import resource_path
 
 LANGUAGES = {"en": "English", "zh_CN": "简体中文", "ru": "Русский", "ja": "日本語", "es": "Español"}
 SYSTEM = "system"
+_TRADITIONAL_CHINESE = {"hant", "cht", "tw", "hk", "mo"}
 
 _catalogue: gettext.NullTranslations = gettext.NullTranslations()
 _language = "en"
@@ -36,9 +38,14 @@ def current_language() -> str:
 
 def best_language(wanted: Iterable[str]) -> str:
     """The first of the user's languages (as in es-MX or zh_CN.UTF-8) that we have."""
-    ours = {code.partition("_")[0]: code for code in LANGUAGES}
-    bases = (name.replace("-", "_").replace(".", "_").partition("_")[0].lower() for name in wanted)
-    return next((ours[base] for base in bases if base in ours), "en")
+    return next((code for name in wanted for code in _codes_for(name) if code in LANGUAGES), "en")
+
+
+def _codes_for(name: str) -> list[str]:
+    """The codes that would suit a reader of `name`, best first."""
+    base, *rest = re.split("[-_.@]", name.lower())
+    traditional = base == "zh" and "hans" not in rest and not _TRADITIONAL_CHINESE.isdisjoint(rest)
+    return ["zh_TW"] * traditional + [code for code in LANGUAGES if code.partition("_")[0] == base]
 
 
 def _system_languages() -> list[str]:

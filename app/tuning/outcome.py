@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from app.core.i18n import N_, _
-from app.core.units import format_measured_time
+from app.core.units import format_measured_time, format_number
 from app.kernels_bundle.sageup_kernels import kept
 from app.kernels_bundle.sageup_kernels.kept import KeptTuning
 from app.workflow.comparison import PicturePair
@@ -86,7 +86,7 @@ class Tuning:
     @property
     def detail(self) -> str:
         if self.after:
-            return _("Sampling is {factor} times as fast.").format(factor=f"{self.speedup:.2f}")
+            return _("Sampling is {factor} times as fast.").format(factor=format_number(self.speedup, 2))
         if self.before.steps <= _FEW_STEPS:
             return _("This workflow already takes very few steps, and nothing else was both faster and alike enough.")
         return _("Nothing was both faster and alike enough. A lower likeness may gain more.")
@@ -107,7 +107,7 @@ class Tuning:
                 "This workflow is sensitive: two correct ways of computing it are only {db} dB alike. "
                 "SageUp asked for no more than that, so look at both results."
             )
-            warnings.append(text.format(db=f"{self.floor:.1f}"))
+            warnings.append(text.format(db=format_number(self.floor, 1)))
         if self.shared_card:
             warnings.append(_("Your own ComfyUI was busy during the test, so the times are not reliable."))
         return warnings
@@ -122,6 +122,8 @@ class Tuning:
 
 
 def describe_kept(tuning: KeptTuning) -> str:
-    likeness = _(LIKENESSES[tuning.min_psnr]) if tuning.min_psnr in LIKENESSES else f"{tuning.min_psnr:g} dB"
-    gain = _("Sampling is {factor} times as fast.").format(factor=f"{tuning.speedup:.2f}")
+    likeness = (
+        _(LIKENESSES[tuning.min_psnr]) if tuning.min_psnr in LIKENESSES else f"{format_number(tuning.min_psnr)} dB"
+    )
+    gain = _("Sampling is {factor} times as fast.").format(factor=format_number(tuning.speedup, 2))
     return f"{likeness} · {', '.join(LeverUse(name).label for name in tuning.levers)} · {gain}"

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Report, Verdict
-from app.core.units import format_milliseconds
+from app.core.units import format_milliseconds, format_number
 from app.ui.kit.controls import text
 from app.ui.kit.layouts import MaybeWidget, column, row
 from app.ui.kit.panels import Expander, item, listing, section
@@ -116,7 +116,8 @@ def _details(report: Report) -> QWidget:
 def _backend_details(backend: BackendResult) -> QWidget:
     def describe(check: Check) -> str:
         outcome = _("passed") if check.passed else _("failed")
-        return f"{check.name}: {outcome}" + ("" if check.error is None else f" ({check.error:.2g})")
+        error = "" if check.error is None else format_number(float(f"{check.error:.2g}"))
+        return f"{check.name}: {outcome}" + (error and f" ({error})")
 
     lines = (describe_verdict(backend.verdict), backend.detail, " · ".join(map(describe, backend.checks)))
     return item(_VERDICT_GLYPHS[backend.verdict], backend.label, "\n".join(filter(None, lines)))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from app.core import store
 from app.core.i18n import _
 from app.core.report import BackendResult, Check, Race, Verdict
+from app.core.units import format_percent
 from app.kernels_bundle.sageup_kernels.table import BACKENDS, CLEAR_WIN, CheckRecord
 from app.verify.backends import BASELINE, Backend
 from app.verify.probe import Probed
@@ -86,5 +87,5 @@ def _check(record: CheckRecord) -> Check:
     elif record["error"] is None:
         detail = _("The result was not a number, which gives black images.")
     else:
-        detail = _("The result was off by {error:.0%}.").format(error=record["error"])
+        detail = _("The result was off by {error}.").format(error=format_percent(record["error"]))
     return Check(record["name"], record["passed"], record["error"], detail)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from app.core.i18n import _
 from app.core.json_data import from_json_data
-from app.core.units import format_bytes
+from app.core.units import format_bytes, format_number, format_percent
 from app.kernels_bundle.sageup_kernels.table import RunCounts
 from app.verify.backends import BACKENDS
 from app.workflow.counts import Counts
@@ -148,8 +148,8 @@ class Comparison:
         if self.verdict == "same":
             return _("No real difference")
         if self.verdict == "faster":
-            return _("{factor} times as fast with SageUp").format(factor=f"{self.speedup:.2f}")
-        return _("{share} slower with SageUp").format(share=f"{1 / self.speedup - 1:.0%}")
+            return _("{factor} times as fast with SageUp").format(factor=format_number(self.speedup, 2))
+        return _("{share} slower with SageUp").format(share=format_percent(1 / self.speedup - 1))
 
     @property
     def warnings(self) -> list[str]:
@@ -201,7 +201,7 @@ class Comparison:
 def describe_similarity(similarity: float) -> str:
     if similarity == 1:
         return _("The two results are identical.")
-    return _("Similarity: {score} (1 is identical).").format(score=f"{min(similarity, 0.999):.3f}")
+    return _("Similarity: {score} (1 is identical).").format(score=format_number(min(similarity, 0.999), 3))
 
 
 def _spills(run: MeasuredRun) -> bool:
@@ -222,7 +222,7 @@ def _spread(middle: float | None, bounds: tuple[float, float] | None) -> str:
     if middle is None or bounds is None:
         return ""
     decimals = 1 if middle >= 10 else 2 if middle >= 1 else 3 if middle >= 0.1 else 4
-    value, low, high = (f"{number:.{decimals}f}" for number in (middle, *bounds))
+    value, low, high = (format_number(number, decimals) for number in (middle, *bounds))
     if bounds[0] == bounds[1]:
         return _("{number} s").format(number=value)
     return _("{value} s ({low} to {high})").format(value=value, low=low, high=high)

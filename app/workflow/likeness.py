@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from app.core.i18n import _
+from app.core.units import format_number
 from app.workflow.client import Comfy
 from app.workflow.comparison import Picture, PicturePair, describe_similarity
 from app.workflow.graph import TestGraph
@@ -58,7 +59,7 @@ def describe_likeness(pair: PicturePair) -> str:
         (pair.flicker, _("Changes between frames: {db} dB.")),
         (pair.audio, _("Sound: {db} dB.")),
     )
-    parts += [text.format(db=f"{figure:.1f}") for figure, text in figures if figure is not None]
+    parts += [text.format(db=format_number(figure, 1)) for figure, text in figures if figure is not None]
     return " ".join(parts) or describe_similarity(1)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from app.core import i18n
 from app.core.i18n import _, best_language, ngettext, set_language
+from app.core.units import format_bytes, format_number, format_percent
 from tools import translations
 
 SOURCE = """
@@ -34,10 +35,38 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("wanted", "chosen"),
-    [(["zh-Hans-CN"], "zh_CN"), (["es_MX.UTF-8"], "es"), (["de_DE", "ru"], "ru"), (["C.UTF-8"], "en"), ([], "en")],
+    [(["zh-Hans-CN"], "zh_CN"), (["es_MX.UTF-8"], "es"), (["nl_NL", "ru"], "ru"), (["C.UTF-8"], "en"), ([], "en")],
 )
 def test_the_nearest_language_is_chosen(wanted, chosen):
     assert best_language(wanted) == chosen
+
+
+@pytest.mark.parametrize(
+    ("language", "written"),
+    [
+        ("en", ["12,345.60", "0.00012", "32", "25%", "inf", "2.5"]),
+        ("es", ["12.345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
+        ("ru", ["12\xa0345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
+    ],
+)
+def test_numbers_are_written_as_the_language_writes_them(language, written):
+    set_language(language)
+    numbers = [format_number(12345.6, 2), format_number(0.00012), format_number(32.0), format_percent(0.254)]
+    assert [*numbers, format_number(float("inf"), 1), format_bytes(2.5e9).split()[0]] == written
+
+
+def test_no_decimal_is_formatted_past_the_language():
+    """Only the log and the report for help, which are in English, may do that."""
+    exempt = {"units.py", "help_report.py", "probe.py"}
+    found = [
+        f"{path}:{node.lineno}"
+        for path in Path(translations.ROOT, "app").rglob("*.py")
+        if "kernels_bundle" not in path.parts and path.name not in exempt
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.FormattedValue) and node.format_spec
+        if ast.unparse(node.format_spec).endswith(("f'", "%'"))
+    ]
+    assert found == []
 
 
 def test_from_extraction_to_a_translated_sentence(project, monkeypatch):

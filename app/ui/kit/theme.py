@@ -12,7 +12,12 @@ from app.core.resources import resource_path
 
 _FONTS = ["Segoe UI Variable Text", "Segoe UI", "Open Sans", "Noto Sans"]
 # Chinese and Japanese share characters but draw them differently.
-_LANGUAGE_FONTS = {"zh_CN": ["Microsoft YaHei UI", "Noto Sans CJK SC"], "ja": ["Yu Gothic UI", "Noto Sans CJK JP"]}
+_LANGUAGE_FONTS = {
+    "zh_CN": ["Microsoft YaHei UI", "Noto Sans CJK SC"],
+    "ja": ["Yu Gothic UI", "Noto Sans CJK JP"],
+    "ko": ["Malgun Gothic", "Noto Sans CJK KR"],
+    "zh_TW": ["Microsoft JhengHei UI", "Noto Sans CJK TC"],
+}
 
 
 @dataclass(frozen=True)
