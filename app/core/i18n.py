@@ -11,7 +11,7 @@ from typing import Any
 
 from app.core.resources import resource_path
 
-LANGUAGES = {"en": "English", "zh_CN": "简体中文", "ru": "Русский", "ja": "日本語", "es": "Español"}
+LANGUAGES = {"en": "English", "zh_CN": "简体中文", "ru": "Русский", "ja": "日本語", "es": "Español", "de": "Deutsch"}
 SYSTEM = "system"
 _TRADITIONAL_CHINESE = {"hant", "cht", "tw", "hk", "mo"}
 

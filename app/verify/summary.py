@@ -88,4 +88,4 @@ def name_parts(parts: frozenset[Part]) -> str:
 
 
 def _factor(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 1.2 else 1}f}"
+    return format_number(ratio, 2 if ratio < 1.2 else 1)

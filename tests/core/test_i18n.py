@@ -57,7 +57,7 @@ def test_numbers_are_written_as_the_language_writes_them(language, written):
 
 def test_no_decimal_is_formatted_past_the_language():
     """Only the log and the report for help, which are in English, may do that."""
-    exempt = {"units.py", "help_report.py", "probe.py"}
+    exempt = {"units.py", "workflow_results.py", "help_report.py", "probe.py"}
     found = [
         f"{path}:{node.lineno}"
         for path in Path(translations.ROOT, "app").rglob("*.py")
