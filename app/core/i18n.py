@@ -11,7 +11,15 @@ from typing import Any
 
 from app.core.resources import resource_path
 
-LANGUAGES = {"en": "English", "zh_CN": "简体中文", "ru": "Русский", "ja": "日本語", "es": "Español", "de": "Deutsch"}
+LANGUAGES = {
+    "en": "English",
+    "zh_CN": "简体中文",
+    "ru": "Русский",
+    "ja": "日本語",
+    "es": "Español",
+    "de": "Deutsch",
+    "fr": "Français",
+}
 SYSTEM = "system"
 _TRADITIONAL_CHINESE = {"hant", "cht", "tw", "hk", "mo"}
 
