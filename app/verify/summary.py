@@ -6,6 +6,7 @@ from typing import Literal
 from app.core.i18n import _
 from app.core.plan import Part
 from app.core.report import BackendResult, Race, Report, Verdict
+from app.core.units import format_number
 
 REAL_GAIN = 1.05
 """A smaller ratio is within what two runs of one kernel differ by."""
