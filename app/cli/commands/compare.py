@@ -5,6 +5,7 @@ import click
 from app.cli.commands._workflow import asking_to_pay, require_new_file, workflow_and_flags, workflow_options
 from app.cli.output import Result, Terminal, folder_argument, job_command, table
 from app.core.i18n import _
+from app.core.json_data import to_json_data
 from app.jobs.compare import Wanted, compare, save_report
 from app.verify.backends import BACKENDS
 from app.workflow.comparison import Comparison, describe_similarity
@@ -39,6 +40,10 @@ def command(
     saved = save_report(found, report)
     shown = ("workflow", "device", "against", "before", "after", "similarity", "speedup", "verdict", "warnings")
     data = {name: getattr(found, name) for name in shown} | {"calls": found.after.counts.by_backend, "report": saved}
+    data = to_json_data(data)
+    for arm in ("before", "after"):  # an untuned run's counts stay as scripts know them
+        if not data[arm]["counts"]["levers"]:
+            del data[arm]["counts"]["levers"]
     return Result(data, _describe(found, saved))
 
 
