@@ -19,6 +19,8 @@ LANGUAGES = {
     "es": "Español",
     "de": "Deutsch",
     "fr": "Français",
+    "pt_BR": "Português (Brasil)",
+    "zh_TW": "繁體中文",
 }
 SYSTEM = "system"
 _TRADITIONAL_CHINESE = {"hant", "cht", "tw", "hk", "mo"}
