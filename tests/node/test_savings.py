@@ -2,8 +2,10 @@
 
 import pytest
 
-from app.kernels_bundle.sageup_kernels.router.kinds import Kind
-from app.kernels_bundle.sageup_kernels.router.profile import Profile
+pytest.importorskip("torch")
+
+from sageup_kernels.router.kinds import Kind
+from sageup_kernels.router.profile import Profile
 
 TIMED = Kind(1, 8, 4096, 4096, 128, "float16", False)
 PROFILE = Profile({}, {TIMED: {"pytorch": 10.0, "comfy-kitchen": 5.0, "sageup-mma": 4.0}}, frozenset())
