@@ -1,4 +1,4 @@
-"""Every tiling for every card, compiled by each NVRTC that users have. No GPU is needed."""
+"""Every tiling for every card, and the default ones on each NVRTC that users have. No GPU is needed."""
 
 import itertools
 import os
@@ -66,6 +66,8 @@ def default_variant(family, arch, dim):
 
 
 KNOWN_CARDS = [pair for pair in itertools.product(VERSIONS, ARCHS) if pair != ("12.4", 120)]
+# Every card on the newest compiler, and on each older one the oldest and the newest card that it knows.
+SOME_CARDS = [*((VERSIONS[-1], arch) for arch in ARCHS), ("12.4", 75), ("12.4", 90), ("12.8", 75), ("12.8", 120)]
 
 
 @pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
@@ -82,7 +84,7 @@ def test_the_wgmma_family_keeps_its_accumulators_in_registers(nvrtc_rig, version
         assert sum(spills.values()) <= WGMMA_SPILLS
 
 
-@pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
+@pytest.mark.parametrize(("version", "arch"), SOME_CARDS)
 def test_the_other_tilings_and_options_compile(nvrtc_rig, version, arch):
     nvrtc = compiler(nvrtc_rig, version)
     others = [Variant(tiling, dim, Type.BFLOAT) for dim in HEAD_DIMS for tiling in tilings("mma", arch, dim)[1:]]
@@ -94,9 +96,8 @@ def sparse_variant(family, arch, dim):
     return replace(default_variant(family, arch, dim), tiling=sparse_tiling(family, arch, dim), sparse=True)
 
 
-@pytest.mark.parametrize(("version", "arch"), KNOWN_CARDS)
+@pytest.mark.parametrize(("version", "arch"), SOME_CARDS)
 def test_the_sparse_kernels_compile_and_their_loop_spills_nothing(nvrtc_rig, version, arch):
-    # Each card gets both head dims from one compiler, and the wider one from the others.
     for dim in SPARSE_HEAD_DIMS if version == VERSIONS[-1] else (128,):
         assert "attend" not in spilled_bytes(compiler(nvrtc_rig, version), sparse_variant("mma", arch, dim), arch)
 

@@ -1,6 +1,8 @@
 // Quantises K and V. A thread block takes one block of either: with blockIdx.z = 0 of K, and with 1 of V.
 
-constexpr int PACK_WARPS = 4, PACK_THREADS = PACK_WARPS * 32, PACK_BLOCKS = HEAD_DIM <= 64 ? 5 : HEAD_DIM <= 128 ? 4 : 2;
+constexpr int PACK_WARPS = 4, PACK_THREADS = PACK_WARPS * 32;
+// As many on a multiprocessor as fit without spilling.
+constexpr int PACK_BLOCKS = HEAD_DIM <= 64 ? 5 : HEAD_DIM == 128 ? 4 : HEAD_DIM < 128 ? 3 : 2;
 
 INLINE int pack_warp() { return threadIdx.x / 32; }
 INLINE bool packs_keys() { return blockIdx.z == 0; }
