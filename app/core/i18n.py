@@ -20,6 +20,7 @@ LANGUAGES = {
     "de": "Deutsch",
     "fr": "Français",
     "pt_BR": "Português (Brasil)",
+    "ko": "한국어",
     "zh_TW": "繁體中文",
 }
 SYSTEM = "system"

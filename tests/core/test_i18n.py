@@ -42,9 +42,31 @@ def test_the_nearest_language_is_chosen(wanted, chosen):
 
 
 @pytest.mark.parametrize(
+    ("chosen", "names"),
+    [
+        ("zh_TW", ["zh-TW", "zh_HK.UTF-8", "zh-Hant", "zh-Hant-CN", "zh_MO"]),
+        ("zh_CN", ["zh", "zh_SG", "zh-Hans-HK"]),
+        ("pt_BR", ["pt", "pt_PT", "pt-BR"]),
+        ("de", ["de_AT", "de_DE@euro"]),
+    ],
+)
+def test_a_region_or_a_script_chooses_its_language(chosen, names):
+    assert {best_language([name]) for name in names} == {chosen}
+
+
+def test_the_setup_program_has_every_language():
+    script = Path(translations.ROOT, "installer/setup.nsi").read_text("utf-8")
+    assert script.count("MUI_LANGUAGE ") == script.count("LangString StillOpen ") == len(i18n.LANGUAGES)
+
+
+@pytest.mark.parametrize(
     ("language", "written"),
     [
         ("en", ["12,345.60", "0.00012", "32", "25%", "inf", "2.5"]),
+        ("de", ["12.345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
+        ("fr", ["12\u202f345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
+        ("pt_BR", ["12.345,60", "0,00012", "32", "25%", "inf", "2,5"]),
+        ("zh_TW", ["12,345.60", "0.00012", "32", "25%", "inf", "2.5"]),
         ("es", ["12.345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
         ("ru", ["12\xa0345,60", "0,00012", "32", "25\xa0%", "inf", "2,5"]),
     ],
