@@ -16,8 +16,10 @@ struct Stretch {
 
   template <class RowOf> INLINE Stretch(const Side& side, RowTileBytes& staged, RowOf row_of) {
     const ChannelReader<LANE_CHANNELS> reader(side, lane_id() * LANE_CHANNELS);
+#if __CUDA_ARCH__ < 1000  // NVRTC 12.8 crashes on this prefetch for sm120
     for (int row = 16 + lane_id() / 4; row < STRETCH_ROWS; row += 8)
       prefetch_quarter(side.tensor, side.first_row + row_of(row) * side.tensor.row, lane_id() % 4);
+#endif
     float last[LANE_CHANNELS];
     UNROLL for (int tile = 0; tile < STRETCH_TILES; tile++) {
       float x[16][LANE_CHANNELS];
