@@ -274,6 +274,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="*", default=["targets", "others", "sweep", "sparse"])
     parser.add_argument("--budgets", nargs="*", type=float, default=[BUDGETS[FASTER], BUDGETS[FASTEST]])
+    parser.add_argument("--samplers", nargs="*", help="those of the sweep, if not all")
     parser.add_argument("--clips", type=int, default=20)
     parser.add_argument("--seed", type=int, default=20000, help="the first; the constants were fitted below 10000")
     parser.add_argument("--seconds", type=float, default=90, help="reports what it has by then")
@@ -283,7 +284,7 @@ def main():
     wanted, rows, done = parser.parse_args(), [], 0
     deadline = time.monotonic() + wanted.seconds
     with multiprocessing.Pool(wanted.processes, start, [wanted]) as pool:
-        tasks = tasks_of(wanted, pool.apply_async(core_samplers).get(wanted.seconds))
+        tasks = tasks_of(wanted, wanted.samplers or pool.apply_async(core_samplers).get(wanted.seconds))
         results = pool.imap_unordered(measure, tasks)
         with contextlib.suppress(multiprocessing.TimeoutError):
             for _ in tasks:

@@ -1,6 +1,7 @@
 """The forecast and its repair, on flows whose answer is known."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -50,6 +51,36 @@ def test_a_short_sound_counts_as_much_as_its_video():
 
 def test_nothing_is_forecast_from_nan():
     assert euler(lambda x, sigma: x * torch.nan, 1e9)[1] == 0
+
+
+@pytest.mark.parametrize("longest", [1, 2, 4])
+def test_no_gap_is_longer_than_the_solver_bears(longest):
+    forecaster, x, real = Forecaster(is_flow=True), NOISE, []
+    for number, (sigma, after) in enumerate(itertools.pairwise(SIGMAS)):
+        skipped = forecaster.skipped
+        step = Step(x, sigma, after, math.inf, longest_gap=longest)
+        denoised = forecaster.denoise(step, lambda latent, sigma=sigma: curved(latent, sigma))
+        x = x + (after - sigma) * (x - denoised) / sigma
+        real += [number] * (forecaster.skipped == skipped)
+    assert max(later - earlier - 1 for earlier, later in itertools.pairwise(real)) == longest
+
+
+def test_more_steps_and_more_budget_allow_longer_gaps():
+    faster, fastest = Allowance("faster", 1.0), Allowance("fastest", 4.0)
+    assert [faster.longest_gap(steps) for steps in (5, 20, 30, 50)] == [1, 1, 2, 4]
+    assert [fastest.longest_gap(steps) for steps in (5, 20, 30, 50)] == [1, 2, 4, 7]
+
+
+def test_a_model_that_is_no_flow_is_forecast_along_its_own_scale():
+    def straight(x, sigma):
+        return (x - sigma * NOISE * (1 + math.log1p(sigma) / 10)) / (1 + sigma)
+
+    forecaster, x = Forecaster(is_flow=False), 14 * NOISE
+    for sigma, after in itertools.pairwise(torch.logspace(1.15, -1, 30).tolist()):
+        denoised = forecaster.denoise(Step(x, sigma, after, 0.02), lambda latent, at=sigma: straight(latent, at))
+        assert torch.allclose(denoised, straight(x, sigma), atol=1e-3)
+        x = x + (after - sigma) * (x - denoised) / sigma
+    assert forecaster.skipped >= 15
 
 
 def test_the_levers_share_one_budget():

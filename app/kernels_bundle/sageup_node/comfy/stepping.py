@@ -27,8 +27,6 @@ _FEWEST_STEPS = 5
 """Three passes come before the first forecast, and the last step of so few is a leap."""
 _UNFORESEEABLE = re.compile("adaptive|lms|ipndm_v|sa_solver")
 """The first would take a forecast's smoothness for its own accuracy. The others blow a small miss up."""
-_SHARE_BEYOND_EULER = 0.6
-"""Solvers of a higher order extend the outputs themselves, and a forecast's miss with them."""
 _BELOW = 1 - 1e-4
 
 
@@ -48,7 +46,7 @@ class Stepping:
         self._levels: list[float] = []
         """The sigmas, rising."""
         self._mask: torch.Tensor | None = None
-        self._steps, self._early_above, self._share = 0.0, 0.0, 1.0
+        self._steps, self._early_above, self._longest_gap = 0.0, 0.0, math.inf
 
     @property
     def skipped(self) -> int:
@@ -89,7 +87,7 @@ class Stepping:
         covered = (schedule.sigmas >= self._levels[0]) & (schedule.sigmas <= self._levels[-1])
         self._steps = (len(sigmas) - 1) / max(float(covered.float().mean()), 0.01)  # as if it ran from end to end
         sampler = getattr(getattr(executor.class_obj, "sampler_function", None), "__name__", "")
-        self._share = 1.0 if "euler" in sampler else _SHARE_BEYOND_EULER
+        self._longest_gap = math.inf if "euler" in sampler else self._allowance.longest_gap(self._steps)
         self._obstacle = self._obstacle or _obstacle_in(sampler, len(sigmas) - 1)
         if self._obstacle or "forecast" not in self._levers:
             return executor(guider, sigmas, extra, callback, *rest, **more)
@@ -140,11 +138,12 @@ class Stepping:
             x,
             sigma,
             next_sigma,
-            self._share * self._allowance.gap_error(self._steps),
+            self._allowance.gap_error(self._steps),
             conditions=(x.shape, getattr(self._guider, "cfg", None), active),
             is_before_change=below > 0 and active != _active(conds, next_sigma),
             is_last=below == 0,
             mask=mask,
+            longest_gap=self._longest_gap,
         )
 
 

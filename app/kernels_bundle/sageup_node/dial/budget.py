@@ -1,5 +1,6 @@
 """How much error one sampling may make, and how its levers share that."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ ALLOWANCE = "sageup_allowance"
 
 _GAP_ERROR, _MANY_STEPS, _FEW_STEPS = 0.75, 30, 8
 """A budget of 1 allows each gap this error over the number of steps, since fewer steps have fewer gaps."""
+_PASSES_BEYOND_EULER = 10
+"""A budget of 1 leaves solvers of a higher order at least so many. Their error grows with the cube of a gap."""
 _SHARE_OF_OTHERS = 0.2
 _TOLERANCE, _TOLERANCE_POWER, _EARLY_SHARE = 0.05, 0.63, 0.42
 _TOLERANCES = (0.03, 0.2)
@@ -42,6 +45,10 @@ class Allowance:
         """For the steps between two real passes. They get what the other levers leave."""
         left = 1 - _SHARE_OF_OTHERS * len(self.used - {"forecast"})
         return left * self.budget * _GAP_ERROR / min(max(steps, _FEW_STEPS), _MANY_STEPS)
+
+    def longest_gap(self, steps: float) -> int:
+        """For solvers of a higher order. They extend the outputs themselves, and a forecast's miss with them."""
+        return max(1, round(steps / _PASSES_BEYOND_EULER * math.pow(self.budget, 1 / 3)) - 1)
 
     def tolerance(self, *, is_early: bool) -> float:
         """For each head of sparse attention. The early steps decide the picture's layout, and get less."""

@@ -40,6 +40,8 @@ class Step(NamedTuple):
     is_last: bool = False
     mask: torch.Tensor | None = None
     """Of inpainting: the share of each value that the sampler takes from the model."""
+    longest_gap: float = math.inf
+    """The most calls that may be skipped in a row."""
 
 
 class _Pass(NamedTuple):
@@ -104,7 +106,7 @@ class Forecaster:
         return not has_strayed
 
     def _may_skip(self, step: Step, level: float, stride: float) -> bool:
-        if not math.isfinite(self._bend) or step.is_before_change:
+        if not math.isfinite(self._bend) or step.is_before_change or len(self._gap) >= step.longest_gap:
             return False
         newer = self._passes[-1].level
         self._owed += self._bend * self._reach(level) * stride / (_EARLY - min(level, 1.0))
@@ -118,7 +120,13 @@ class Forecaster:
 
     def _forecast(self, level: float) -> torch.Tensor:
         older, newer = self._passes
-        return torch.lerp(older.velocity, newer.velocity, (level - older.level) / (newer.level - older.level))
+        return torch.lerp(older.velocity, newer.velocity, self._share_of_way(level, older.level, newer.level))
+
+    def _share_of_way(self, level: float, start: float, end: float) -> float:
+        """The outputs of a model that is no flow are straighter along log(1 + sigma) than along the level."""
+        if not self._is_flow:
+            level, start, end = (math.log1p(-each) for each in (level, start, end))
+        return (level - start) / (end - start)
 
     def _learn(self, real: _Pass) -> torch.Tensor | None:
         """Takes in a real pass. Gives what the skipped steps would have added, had their line gone through it."""
@@ -132,7 +140,7 @@ class Forecaster:
             if gap:
                 steps = zip(gap, [*gap[1:], real.level], strict=True)
                 start = self._passes[-1].level
-                repair = miss * sum((level - start) * (after - level) for level, after in steps) / (real.level - start)
+                repair = miss * sum(self._share_of_way(at, start, real.level) * (after - at) for at, after in steps)
                 repair = repair if self._mask is None else repair * (self._mask > 0)
         self._passes = [*self._passes[-1:], real]
         return repair
