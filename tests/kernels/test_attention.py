@@ -114,7 +114,10 @@ def test_a_row_that_sees_no_key_is_zero(family):
 def test_hidden_keys_cannot_leak(family):
     q, k, v, mask = Case("masked", (1, 4, 200, 900, 128), pattern="key-mask").inputs()
     hidden = ~mask[:, :, 0, :, None]
-    assert error_of(Inputs(q, k.masked_fill(hidden, 1e4), v.masked_fill(hidden, 1e4), mask), family) < NORMAL_LIMIT
+    exact = reference(Inputs(q, k, v, mask))
+    for junk in 1e4, torch.nan:
+        out = attention(q, k.masked_fill(hidden, junk), v.masked_fill(hidden, junk), mask=mask, family=family)
+        assert relative_error(out, exact) < NORMAL_LIMIT, junk
 
 
 def test_padding_masked_with_the_lowest_float(family):
@@ -122,6 +125,22 @@ def test_padding_masked_with_the_lowest_float(family):
     mask[..., :300] = False
     additive = torch.zeros_like(mask, dtype=q.dtype).masked_fill(~mask, torch.finfo(q.dtype).min)
     assert error_of(Inputs(q, k, v, additive), family) < NORMAL_LIMIT
+
+
+def test_a_row_whose_every_key_has_the_lowest_float_gets_an_average_of_the_values(family):
+    q, k, v, _ = normal(1, 4, 200, 900, 128)
+    for rows in 1, 200:
+        mask = q.new_full((1, 1, rows, 900), torch.finfo(q.dtype).min)
+        assert (attention(q, k, v, mask=mask, family=family) - v.mean(2, keepdim=True)).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_inputs_that_are_not_finite_come_out_as_nan(family, poison):
+    for dim, dtype in (128, "bfloat16"), (64, "float16"), (80, "float16"):
+        q, k, v, _ = normal(1, 4, 200, 3000, dim, dtype=dtype)
+        q[0, 0, 77, dim - 3] = k[0, 1, 1234, 9] = v[0, 2, 2999, 5] = poison
+        spoilt = attention(q, k, v, family=family)[0].isnan()
+        assert spoilt[0].any(1).nonzero().tolist() == [[77]] and spoilt[1:3].all() and not spoilt[3].any(), dim
 
 
 def test_extreme_values_stay_finite(family):

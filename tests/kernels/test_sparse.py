@@ -139,11 +139,12 @@ def test_the_tolerance_holds_where_one_channel_of_v_is_all_there_is(family):
         assert error_of(Inputs(q, k, alone), family) < 0.125, channel
 
 
-def test_nan_in_one_head_spares_the_others(family):
+def test_nan_shows_in_its_own_head_and_spares_the_others(family):
     inputs = video()
     expected = attend(inputs, family)
     inputs.q[:, 0, ::3], inputs.k[:, 0, 5::7] = torch.nan, torch.inf
-    assert torch.equal(attend(inputs, family)[:, 1:], expected[:, 1:])
+    out = attend(inputs, family)
+    assert out[:, 0].isnan().all() and torch.equal(out[:, 1:], expected[:, 1:])
 
 
 def test_calls_with_no_sparse_kernel_run_dense(gpu):

@@ -219,9 +219,9 @@ template <int N> INLINE void load_floats(const float* at, float (&x)[N]) {
 }
 
 INLINE u32 narrow_pair(float low, float high) {
-  // Rounding may carry a value at the very end of fp16's range past it.
-  if (ELEMENT == HALF) low = fminf(fmaxf(low, -65504.f), 65504.f), high = fminf(fmaxf(high, -65504.f), 65504.f);
-  return pack_pair<ELEMENT>(low, high);
+  // Rounding may carry a value at the very end of fp16's range past it. A NaN stays.
+  const auto in_range = [](float x) { return ELEMENT == HALF && fabsf(x) > 65504.f ? copysignf(65504.f, x) : x; };
+  return pack_pair<ELEMENT>(in_range(low), in_range(high));
 }
 
 template <int N> INLINE void store_channels(char* at, const float (&x)[N]) {

@@ -45,8 +45,8 @@ struct ValuePart {
 
   INLINE float largest(int i) const {
     float top = 0;
-    UNROLL for (int n = 0; n < V_GROUPS; n++) top = fmaxf(top, fabsf(x[i][n]));
-    return lane_max<4, 16>(top);
+    UNROLL for (int n = 0; n < V_GROUPS; n++) top = larger(top, x[i][n]);
+    return lane_peak<4, 16>(top);
   }
 
   // Lane n of the warp holds the inverse scale of the key n after the nearest multiple of 32.
@@ -86,8 +86,13 @@ template <class Rows> INLINE void find_draws(const Call& call, const Rows& rows,
   __syncthreads();
 }
 
+// Bytes cannot hold the NaN of a visible key or value, so it reaches the result through the slab's queries.
+INLINE void pass_on(float poison, float bias, Survey& survey) {
+  if (poison != 0.f && !is_hidden(bias)) survey.q_factor[0] = poison;
+}
+
 // Also settles the block's kind and returns it. Each warp works that out for itself, with two keys to a lane.
-template <class Rows> INLINE int pack_values(const Call& call, const Rows& rows, const Survey& survey, int least, Block& block) {
+template <class Rows> INLINE int pack_values(const Call& call, const Rows& rows, Survey& survey, int least, Block& block) {
   __shared__ float all_tops[BLOCK_KEYS], draws[BLOCK_KEYS];
   ValuePart values;
   values.load(rows, survey);
@@ -98,6 +103,7 @@ template <class Rows> INLINE int pack_values(const Call& call, const Rows& rows,
   __syncthreads();
 
   const float tops[2] = {all_tops[lane_id()], all_tops[lane_id() + 32]};
+  UNROLL for (int i = 0; i < 2; i++) pass_on(0.f * tops[i], biases[i], survey);
   float group_top = lane_max<8, 16>(lane_max<1, 1>(fmaxf(tops[0], tops[1])));
   // A group's scale is folded into its probabilities, which a much smaller scale than its neighbours' would starve.
   group_top = fmaxf(group_top, lane_max<2, 4>(group_top) * 0.25f);
@@ -128,7 +134,7 @@ template <class Rows> INLINE int pack_values(const Call& call, const Rows& rows,
 }
 
 // Where any key has a bias, each has its own scale. So whatever a hidden key holds stays out of the others'.
-template <class Rows> INLINE void pack_keys(const Rows& rows, const Survey& survey, int least, Block& block) {
+template <class Rows> INLINE void pack_keys(const Rows& rows, Survey& survey, int least, Block& block) {
   __shared__ alignas(16) float warp_tops[4][PACK_WARPS];  // of each group of keys
   const int key = pack_warp() * 16 + lane_id() / 4, group = lane_id() / 8;
   RowPart keys[2];
@@ -138,7 +144,9 @@ template <class Rows> INLINE void pack_keys(const Rows& rows, const Survey& surv
   UNROLL for (int r = 0; r < 2; r++) {
     keys[r].rotate();
     tops[r] = lane_max<1, 2>(keys[r].largest());
-    per_key |= rows.bias(key + 8 * r) != 0.f;
+    const float bias = rows.bias(key + 8 * r);
+    per_key |= bias != 0.f;
+    pass_on(keys[r].poison(), bias, survey);
   }
   if (const float top = lane_max<4, 4>(fmaxf(tops[0], tops[1])); lane_id() % 8 == 0) warp_tops[group][pack_warp()] = top;
   per_key = __syncthreads_count(per_key);

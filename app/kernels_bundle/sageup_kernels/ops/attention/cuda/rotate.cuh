@@ -46,6 +46,9 @@ struct RowPart {
         UNROLL for (int i = 0; i < 4; i++) butterfly(x[step][i], x[step][i + 4] = __shfl_xor_sync(~0u, x[step][i + 4], bit));
   }
 
+  // After rotating: zero, or NaN if the row was not finite. Each value then holds a part of every channel.
+  INLINE float poison() const { return 0.f * x[0][0]; }
+
   INLINE float largest() const {
     float top = 1e-30f;
     UNROLL for (int step = 0; step < QK_STEPS; step++)

@@ -11,7 +11,8 @@ struct alignas(16) RowScales { float q[2], reference[2]; };
 struct alignas(16) RowSums { float total[2], mass[2]; };
 
 // Quantises a thread's part of two queries, and hands each word to `put(step, which row, half, word)`.
-template <class Put> INLINE void quantise_queries(const Call& call, const Work& work, const int (&rows)[2], float (&scales)[2], Put put) {
+template <bool KEEPS_NAN = false, class Put>
+INLINE void quantise_queries(const Call& call, const Work& work, const int (&rows)[2], float (&scales)[2], Put put) {
   RowPart parts[2];
   UNROLL for (int r = 0; r < 2; r++)
     parts[r].load(call.q, call.q.at(work.batch, work.head, work.query(call, rows[r])), nullptr, call.surveys[work.slab].q_factor);
@@ -19,7 +20,7 @@ template <class Put> INLINE void quantise_queries(const Call& call, const Work& 
     parts[r].rotate();
     const float top = lane_max<1, 2>(parts[r].largest());
     parts[r].quantise(top, [&](int step, int half, u32 word) { put(step, r, half, word); });
-    scales[r] = top * (1.f / 127);
+    scales[r] = top * (1.f / 127) + (KEEPS_NAN ? parts[r].poison() : 0.f);
   }
 }
 
@@ -33,7 +34,7 @@ struct RowTile {
   // Starts on the 16 queries from `row` on.
   template <class Put> INLINE void load_queries(const Call& call, const Work& work, int row, Put put) {
     const int rows[2] = {row + lane_id() / 4, row + 8 + lane_id() / 4};
-    quantise_queries(call, work, rows, scales.q, put);
+    quantise_queries<true>(call, work, rows, scales.q, put);
     scales.reference[0] = scales.reference[1] = LOWEST;
     sums = {};
   }
