@@ -1,8 +1,10 @@
 """Each public function is a knob: it yields the patches that hold for one job."""
 
 import collections
+import cProfile
 import math
 import os
+import pstats
 import sys
 import time
 from unittest.mock import Mock, patch
@@ -63,6 +65,20 @@ def shares(mild, bold):
 
     yield patch("sageup_kernels.sparse_attention", with_share)
     yield patch("sageup_runtime.attention.sparse.error_limit", lambda *_: math.inf)
+
+
+def profiled():
+    """Prints to ComfyUI's log where the processor's time goes in each pass."""
+    apply_model = comfy.model_base.BaseModel.apply_model
+
+    def profiled_pass(*args, **kwargs):
+        with cProfile.Profile() as profile:
+            out = apply_model(*args, **kwargs)
+        pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(90)
+        sys.stdout.flush()
+        return out
+
+    yield patch.object(comfy.model_base.BaseModel, "apply_model", profiled_pass)
 
 
 def unrecorded():

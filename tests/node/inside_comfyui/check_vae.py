@@ -7,7 +7,8 @@ import comfy.sd
 import pytest
 import torch
 
-from sageup_kernels.ops.conv import convolution
+from sageup_kernels.ops.conv import convolution, strips
+from sageup_runtime.conv import coding
 from tests.support.vaes import architecture, randomised
 
 
@@ -61,6 +62,14 @@ def test_exact_gives_what_comfyui_gives(node, name, direction, size):
     model, x = small(node, name), noise(node, *size)
     ours, theirs, uses = both(node, lambda: getattr(model, direction)(x))
     assert uses == {"vae": (0, 0)} and decibels(ours, theirs) > 50
+
+
+def test_a_clip_in_strips_is_what_comfyui_gives(node, monkeypatch):
+    model, latent, cuts = small(node, "wan"), noise(node, 1, 16, 2, 1, 2), []
+    monkeypatch.setattr(strips, "NARROWEST", 8)
+    monkeypatch.setattr(coding, "strips_of", lambda *given: cuts.append(strips.strips_of(*given)) or cuts[-1])
+    ours, theirs, _ = both(node, lambda: model.decode(latent))
+    assert len(cuts[-1]) == 2 and decibels(ours, theirs) > 50
 
 
 def test_repeated_frames_are_encoded_once_and_give_the_same_bits(node, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,14 @@ from torch.nn import functional
 from sageup_kernels.ops.conv.convolution import Convolution
 from sageup_kernels.ops.conv.layers import Frame, Shape
 from sageup_kernels.ops.conv.run import Block, Layers, Run, all_blocks
+from sageup_kernels.ops.conv.strips import Strip, growth_of, strips_of
 
 LEAST_DECIBELS = 48.0
 """Of the piece. The whole clip is to keep 45, though its rest may fare 3 dB worse."""
 _MORE_FOR_PICTURES = 3.0
 """In SDXL's VAE, which looks like any other for pictures, 16 bits alone may cost as much again."""
 
+_FEWEST_FOR_STRIPS = 2  # a single picture has no earlier frames to hold
 _MOST_TRIES = 3
 _LEAST_SHARE = 0.25  # of the work. Less in INT8 is not worth another try
 
@@ -31,6 +34,8 @@ class Coder(NamedTuple):
     """Of an encoder: those that hold the latent. With 0 the output is a picture from -1 to 1."""
     is_still: bool = False
     """Its frames have nothing to do with each other."""
+    strips_from: int = 0
+    """From this block on, a long clip of large frames is decoded in strips. With 0 it never is."""
 
     def convolutions(self) -> list[Convolution]:
         return [block for block in all_blocks(self.blocks) if isinstance(block, Convolution)]
@@ -46,18 +51,27 @@ def code(
     """Both `clip` and the result are (channels, frames, height, width)."""
     frames = _frames_of(coder, clip)
     count, expected = 0, coder.frames_out(len(frames))
+    strips, size = [Strip(coder.blocks, ())], list[int]()
+    if coder.strips_from and len(frames) >= _FEWEST_FOR_STRIPS:
+        latents, frames, rest = frames, [], coder.blocks[coder.strips_from :]
+        run.through(coder.blocks[: coder.strips_from], latents, frames.append)
+        strips = strips_of(rest, *frames[0].shape[:2])
+        size = [side * growth_of(rest) for side in frames[0].shape[:2]]
 
-    def take(frame: Frame) -> None:
+    def take(strip: Strip, frame: Frame) -> None:
         nonlocal out, count
         if out is None:
-            out = frame.new_empty((frame.shape[2], expected, *frame.shape[:2]))
-        out[:, count] = frame.movedim(-1, 0)
+            out = frame.new_empty((frame.shape[2], expected, *(size or frame.shape[:2])))
+        out[:, count].movedim(0, -1)[strip.place] = frame
         count += 1
         between_frames()
 
-    run.through(coder.blocks, frames, take)
-    if out is None or count != expected:
-        raise RuntimeError(f"The VAE gave {count} frames, not {expected}.")
+    for strip in strips:
+        count = 0
+        run.through(strip.blocks, frames, partial(take, strip))
+        if count != expected:
+            raise RuntimeError(f"The VAE gave {count} frames, not {expected}.")
+    assert out is not None
     return out
 
 

@@ -45,6 +45,9 @@ class Leave(FrameByFrame):
     channels: int
     patch: int = 1
 
+    def __post_init__(self) -> None:
+        self.growth = self.patch
+
     def make(self, frame: Frame) -> Frame:
         frame = frame[..., : self.channels * self.patch**2]
         if self.patch == 1:
@@ -121,6 +124,9 @@ class Scatter(Block):
     source: Callable[[torch.Tensor], torch.Tensor]
     """The input channel for each place in the order (channel, frame, row, column)."""
 
+    def __post_init__(self) -> None:
+        self.growth = self.pixels
+
     def step(self, run: Run, frames: list[Frame], last: bool) -> list[Frame]:
         outs: list[Frame] = []
         while frames:
@@ -152,6 +158,9 @@ class PastFirstFrame(Block):
 
     def __init__(self, block: Block, *, also_enters: bool) -> None:
         self.parts, self._also_enters = (block,), also_enters
+
+    def margin(self, wanted: int) -> int:
+        return self.parts[0].margin(wanted)
 
     def step(self, run: Run, frames: list[Frame], last: bool) -> list[Frame]:
         first = []

@@ -1,5 +1,6 @@
 """The blocks that our kernels serve: a convolution, with the norm before it and the residual after it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from ...jit.spec import FLOAT_TYPES, Spec, Type
 from .api import Layer, operand_type, prepare, variant_for
 from .cudnn import CudnnLayer, suits_cudnn
 from .layers import Frame, Norm, Shape
-from .run import AnyLayer, Block, Run
+from .run import AnyLayer, Block, Run, margins
 from .variants import MOST_FRAMES, PrepareVariant
 
 Parameters = Callable[[Frame], AbstractContextManager[tuple[Any, Any]]]
@@ -38,6 +39,13 @@ class Convolution(Block):
     ends: Literal["zeros", "first", "both", "none"] = "zeros"
     """What pads the clip in time: zeros or its first frame before it, or its first and last frames around it."""
     time_stride: int = 1
+
+    def __post_init__(self) -> None:
+        self.growth = self.shape.growth
+
+    def margin(self, wanted: int) -> int:
+        rim = self.shape.side // 2
+        return super().margin(wanted + rim) if self.shape.doubles_input else super().margin(wanted) + rim
 
     def step(self, run: Run, frames: list[Frame], last: bool, skipped: list[Frame] | None = None) -> list[Frame]:
         """Takes a frame from `skipped` for each that it makes, and adds it."""
@@ -107,6 +115,10 @@ class Residual(Block):
 
     def __init__(self, main: Sequence[Block], skip: Sequence[Block] = ()) -> None:
         self._main, self._skip, self.parts = main, skip, (*main, *skip)
+        self.growth = math.prod(block.growth for block in main)
+
+    def margin(self, wanted: int) -> int:
+        return max(margins(row, wanted)[0] for row in (self._main, self._skip))
 
     def step(self, run: Run, frames: list[Frame], last: bool) -> list[Frame]:
         skipped = run.states.setdefault(self, [])

@@ -2,10 +2,12 @@
 
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import torch
 
+from ...jit.spec import divide_up
 from .api import Layer
 from .cudnn import CudnnLayer
 from .layers import Frame, Shape
@@ -21,6 +23,12 @@ class Block:
     """A part of a VAE. It holds no state, so one block serves any number of runs."""
 
     parts: Sequence["Block"] = ()
+    growth = 1
+    """How many times as wide its output is, for a block that can work on strips."""
+
+    def margin(self, wanted: int) -> int:
+        """The pixels that it needs around a strip of its input, to be right for so many around that of its output."""
+        return divide_up(wanted, self.growth)
 
     def step(self, run: "Run", frames: list[Frame], last: bool) -> list[Frame]:
         """The output frames that these input frames complete. Takes those out of `frames`, to free their memory."""
@@ -31,6 +39,11 @@ def all_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         yield block
         yield from all_blocks(block.parts)
+
+
+def margins(blocks: Sequence[Block], wanted: int = 0) -> list[int]:
+    """The margin of each block's input, and then `wanted`."""
+    return list(accumulate(reversed(blocks), lambda after, block: block.margin(after), initial=wanted))[::-1]
 
 
 class Layers:

@@ -9,16 +9,19 @@ import torch
 from sageup_kernels.ops.conv.blocks import Attention, Enter, FirstFrame, Gather, Leave, PastFirstFrame, Scatter
 from sageup_kernels.ops.conv.convolution import Convolution, Parameters, Residual
 from sageup_kernels.ops.conv.layers import Norm, Shape
-from sageup_kernels.ops.conv.run import Block
+from sageup_kernels.ops.conv.run import Block, all_blocks
 from sageup_node.comfy.vaes.parts import PIECE_PIXELS, expect, halving, kind_of, lent, pointwise, shape_of
 from sageup_runtime.conv.coding import Coder
 
 
 def decoder(model: Any, device: torch.device) -> Coder:
     inner, patch, frames_each = model.decoder, _patch(model), _frames_in_a_latent(model)
-    blocks = [Enter(device), pointwise(model.conv2), _conv(inner.conv1), *_blocks([*inner.middle, *inner.upsamples])]
-    blocks += [_conv(inner.head[2], inner.head[0]), Leave(inner.head[2].out_channels // patch**2, patch)]
-    return Coder(blocks, lambda frames: 1 + (frames - 1) * frames_each, (2, PIECE_PIXELS // 8 // patch))
+    whole = [Enter(device), pointwise(model.conv2), _conv(inner.conv1), *_blocks(inner.middle)]
+    local = [*_blocks(inner.upsamples), _conv(inner.head[2], inner.head[0])]
+    expect(not any(isinstance(block, Attention) for block in all_blocks(local)), "attention outside its middle")
+    blocks = [*whole, *local, Leave(inner.head[2].out_channels // patch**2, patch)]
+    piece = (2, PIECE_PIXELS // 8 // patch)
+    return Coder(blocks, lambda frames: 1 + (frames - 1) * frames_each, piece, strips_from=len(whole))
 
 
 def encoder(model: Any, device: torch.device) -> Coder:
