@@ -235,7 +235,7 @@ def tasks_of(wanted, samplers):
             ((30, 50), "new"),
             ((10, 20), "feathered"),
         )
-        for number, sampler in enumerate(samplers)
+        for number, sampler in enumerate(samplers * wanted.rounds)
     ]
     spread = ((at / len(parts[name]), task) for name in wanted.parts for at, task in enumerate(parts[name]))
     return [task for _, task in sorted(spread, key=lambda pair: pair[0])]
@@ -275,8 +275,9 @@ def main():
     parser.add_argument("--parts", nargs="*", default=["targets", "others", "sweep", "sparse"])
     parser.add_argument("--budgets", nargs="*", type=float, default=[BUDGETS[FASTER], BUDGETS[FASTEST]])
     parser.add_argument("--samplers", nargs="*", help="those of the sweep, if not all")
+    parser.add_argument("--rounds", type=int, default=1, help="of the sweep, each with other seeds and settings")
     parser.add_argument("--clips", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=20000, help="the first; the constants were fitted below 10000")
+    parser.add_argument("--seed", type=int, default=30000, help="the first; the constants were fitted on lower ones")
     parser.add_argument("--seconds", type=float, default=90, help="reports what it has by then")
     parser.add_argument("--processes", type=int, default=12)
     parser.add_argument("--ddpm", help="the weights of google/ddpm-cifar10-32, to use for the targets")

@@ -4,9 +4,11 @@
 
 A job is `flux:FILE` or `wan:FILE` with a LoRA and a VAE, where FILE is `gguf` (Q4_K), `fp8`, `int8` or `bf16`. `sd15`
 and `sdxl` only sample. The weights are random, so this shows speed and not quality, and there is no text encoder.
-`harness.py` describes arms. One may end in `@no-lora`, or in a node of `job_graphs.PATCHES` such as `@kitchen`.
+`harness.py` describes arms. One may end in `@no-lora`, in `@new-strength` for another strength in each job, or in a
+node of `job_graphs.PATCHES` such as `@kitchen`.
 """
 
+import random
 import statistics
 
 import job_graphs
@@ -15,22 +17,24 @@ from harness import OFF, forgive_crashes, new_parser, parse, say, started, survi
 from job_models import write_all
 
 STEPS = {"wan": 4, "flux": 8, "sd15": 20, "sdxl": 12}
-NO_LORA = "no-lora"
+NO_LORA, NEW_STRENGTH = "no-lora", "new-strength"
 
 
 def run(comfy, job, files, arm, steps, tiny):
     family, (arm, _, change) = job.partition(":")[0], arm.partition("@")
     if files:
         graph = job_graphs.whole_job(family, files, steps, tiny, with_lora=change != NO_LORA)
+        if change == NEW_STRENGTH:
+            graph["lora"]["inputs"]["strength_model"] = random.uniform(0.5, 1)
     else:
         graph = job_graphs.sampling_alone(family, steps, tiny)
-    return comfy.run(graph if change in ("", NO_LORA) else job_graphs.patched(graph, change), arm)
+    return comfy.run(graph if change in ("", NO_LORA, NEW_STRENGTH) else job_graphs.patched(graph, change), arm)
 
 
 def race(comfy, job, files, options):
-    """Arms with the same LoRAs take turns, after a short job that loads the model. Gains are against the first."""
+    """The arms take turns, after a short job that loads the model. Gains are against the first."""
     steps, to_beat = options.steps or STEPS[job.partition(":")[0]], None
-    for arms in ([arm for arm in options.arms if arm.endswith(NO_LORA) == bare] for bare in (True, False)):
+    for arms in [[arm] for arm in options.arms] if options.apart else [options.arms]:
         runs = {arm: [] for arm in arms}
         for arm in arms:
             first = run(comfy, job, files, arm, 1, options.tiny)
@@ -52,6 +56,7 @@ def main():
     parser = new_parser(__doc__)
     parser.add_argument("jobs", nargs="*", default=["wan:gguf", "flux:gguf"])
     parser.add_argument("--arms", nargs="+", default=[OFF, f"{OFF}@kitchen", "balanced"])
+    parser.add_argument("--apart", action="store_true", help="no turns, as a switch merges resident LoRAs again")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--steps", type=int)
     parser.add_argument("--blocks", type=int, help="fewer than the real model has")

@@ -121,13 +121,21 @@ def test_what_the_gpu_test_needs_of_every_operation_compiles(nvrtc_rig, version,
     is_whole = version == VERSIONS[-1] and arch in (ARCHS[0], ARCHS[-1])
     assert len(specs) > 40
     for spec in specs if is_whole else specs[SOME_CARDS.index((version, arch)) % 6 :: 6]:
-        assert compiler(nvrtc_rig, version).compile(spec.source(), f"sm_{arch}").image.startswith(b"\x7fELF")
+        nvrtc = compiler(nvrtc_rig, version)
+        assert nvrtc.compile(spec.source(), nvrtc.target(arch, spec.this_arch_only)).image.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_wgmma_convolution_keeps_its_sums_in_registers(nvrtc_rig, version):
+    for channels, kind in (96, Type.BFLOAT), (128, Type.HALF):
+        variant = layer_variant(90, kind, kind, channels, channels, 3)
+        assert variant.uses_wgmma and spilled_bytes(compiler(nvrtc_rig, version), variant, 90) == {}
 
 
 @pytest.mark.parametrize("arch", [*ARCHS, 87, 100, 130])
 def test_every_convolution_has_a_tiling_that_fits_the_card(arch):
     for operand, ins, outs, side in itertools.product((INT8, Type.HALF), (96, 128, 160), (16, 96, 128, 160), (1, 2, 3)):
-        assert layer_variant(Type.HALF, operand, ins, outs, side).fitting(arch)
+        assert layer_variant(arch, Type.HALF, operand, ins, outs, side).fitting(arch)
 
 
 def test_a_card_newer_than_the_compiler_gets_ptx(nvrtc_rig):

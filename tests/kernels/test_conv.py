@@ -22,6 +22,8 @@ LAYERS = {
     "narrow-chunks": (Shape(160, 64, reflects=True), PIXEL),
     "depth-to-space": (Shape(64, 64, 3, reflects=True, time_phases=2, space_phases=2), None),
     "time-only": (Shape(32, 32, 3, 1, time_phases=2, phases_first=True), None),
+    "wide": (Shape(48, 128), None),
+    "wide-doubling": (Shape(32, 96, doubles_input=True), None),
     "first": (Shape(3, 32, 3), None),
     "last": (Shape(96, 3), PIXEL),
 }

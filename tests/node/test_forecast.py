@@ -65,6 +65,15 @@ def test_no_gap_is_longer_than_the_solver_bears(longest):
     assert max(later - earlier - 1 for earlier, later in itertools.pairwise(real)) == longest
 
 
+def test_a_second_call_at_the_level_of_a_real_pass_is_never_forecast():
+    forecaster, x = Forecaster(is_flow=True), NOISE
+    for sigma, after in itertools.pairwise(SIGMAS):
+        for _ in range(2):
+            denoised = forecaster.denoise(Step(x, sigma, after, 1e-12), lambda latent, at=sigma: curved(latent, at))
+        x = x + (after - sigma) * (x - denoised) / sigma
+    assert forecaster.skipped == 0
+
+
 def test_more_steps_and_more_budget_allow_longer_gaps():
     faster, fastest = Allowance("faster", 1.0), Allowance("fastest", 4.0)
     assert [faster.longest_gap(steps) for steps in (5, 20, 30, 50)] == [1, 1, 2, 4]

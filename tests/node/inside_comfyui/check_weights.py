@@ -1,5 +1,6 @@
 """The weights lever, on ComfyUI's own layers and patches."""
 
+import copy
 import json
 from types import SimpleNamespace
 
@@ -76,6 +77,17 @@ def test_another_strength_and_off_hold_at_once_and_leave_no_trace(node, x):
     layer.weight.patches = [([patch], "key")]
     with node.job(None):
         assert torch.equal(layer(x), before)
+
+
+def test_another_lora_is_checked_anew_and_another_strength_is_not(node, x):
+    _, adapter, *rest = patch = lora_patch()
+    (layer, _), checks = gguf_layer(node), []
+    layer.get_weight = lambda *arguments: checks.append(1) or GGMLOps.Linear.get_weight(layer, *arguments)
+    for one, so_far in (patch, 1), ((0.3, copy.copy(adapter), *rest), 1), (lora_patch(), 2):
+        layer.weight.patches = [([one], "key")]
+        with node.job() as job:
+            layer(x)
+        assert (job.uses, len(checks)) == ({"weights": (1, 1)}, so_far)
 
 
 def test_any_other_patch_gets_our_unpacking_and_comfyuis_merge(node, x):

@@ -12,6 +12,8 @@ import torch
 OLDEST_ARCH = 75
 PRELUDE = tuple(Path(__file__).with_name("cuda") / name for name in ("ptx.cuh", "basics.cuh"))
 """The sources that every module begins with."""
+WARPGROUPS = Path(__file__).with_name("cuda") / "warpgroups.cuh"
+"""Follows them in a module that uses Hopper's own matrix instructions."""
 
 
 class Type(IntEnum):

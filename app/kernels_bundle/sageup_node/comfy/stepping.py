@@ -25,8 +25,13 @@ _AFTER_CFG = "sampler_post_cfg_function"
 _EARLY = 0.2
 _FEWEST_STEPS = 5
 """Three passes come before the first forecast, and the last step of so few is a leap."""
-_UNFORESEEABLE = re.compile("adaptive|lms|ipndm_v|sa_solver")
+_UNFORESEEABLE = re.compile("adaptive|lms|ipndm|deis|sa_solver")
 """The first would take a forecast's smoothness for its own accuracy. The others blow a small miss up."""
+_STEADY = re.compile("dpmpp_2m|res_multistep|gradient_estimation")
+_SHARE_FOR_UNSTEADY = 0.5
+"""Those look back one output. The others take differences of more, or of closer ones, which magnifies a miss."""
+_MILD_CFG = 2
+"""Beyond Euler, the allowed error shrinks as guidance grows past this, since a small miss may then tip the scene."""
 _BELOW = 1 - 1e-4
 
 
@@ -46,7 +51,7 @@ class Stepping:
         self._levels: list[float] = []
         """The sigmas, rising."""
         self._mask: torch.Tensor | None = None
-        self._steps, self._early_above, self._longest_gap = 0.0, 0.0, math.inf
+        self._steps, self._early_above, self._longest_gap, self._share = 0.0, 0.0, math.inf, 1.0
 
     @property
     def skipped(self) -> int:
@@ -87,7 +92,10 @@ class Stepping:
         covered = (schedule.sigmas >= self._levels[0]) & (schedule.sigmas <= self._levels[-1])
         self._steps = (len(sigmas) - 1) / max(float(covered.float().mean()), 0.01)  # as if it ran from end to end
         sampler = getattr(getattr(executor.class_obj, "sampler_function", None), "__name__", "")
-        self._longest_gap = math.inf if "euler" in sampler else self._allowance.longest_gap(self._steps)
+        if "euler" not in sampler:
+            self._longest_gap = self._allowance.longest_gap(self._steps)
+            self._share = 1.0 if _STEADY.search(sampler) else _SHARE_FOR_UNSTEADY
+            self._share *= _MILD_CFG / max(getattr(guider, "cfg", 1), _MILD_CFG)
         self._obstacle = self._obstacle or _obstacle_in(sampler, len(sigmas) - 1)
         if self._obstacle or "forecast" not in self._levers:
             return executor(guider, sigmas, extra, callback, *rest, **more)
@@ -138,7 +146,7 @@ class Stepping:
             x,
             sigma,
             next_sigma,
-            self._allowance.gap_error(self._steps),
+            self._share * self._allowance.gap_error(self._steps),
             conditions=(x.shape, getattr(self._guider, "cfg", None), active),
             is_before_change=below > 0 and active != _active(conds, next_sigma),
             is_last=below == 0,

@@ -116,7 +116,7 @@ def _specs(arch: int) -> Iterator[Spec]:
     stream = FLOAT_TYPES[type_for(arch)]
     for shape in (*_CHECKED, *(shape for shape, _ in TIMED)):
         for operand in {stream, operand_type(type_for(arch), shape.suits_int8)}:
-            choices = layer_variant(stream, operand, shape.ins, shape.outs, shape.kernel_side).fitting(arch)
+            choices = layer_variant(arch, stream, operand, shape.ins, shape.outs, shape.kernel_side).fitting(arch)
             yield from (one.spec() for one in (choices if shape == TIMED[1][0] else choices[:1]))
             yield PrepareVariant(stream, operand, shape.ins).spec()
 
@@ -129,6 +129,8 @@ def _race_tilings() -> None:
     gpu, (case,) = card(torch.cuda.current_device()), _inputs(*TIMED[1], "cuda")
     for operand in (operand_type(case.weight.dtype, int8) for int8 in (False, True)):
         variant = variant_for(gpu, case.shape, FLOAT_TYPES[case.weight.dtype], operand)
+        if variant.uses_wgmma:
+            continue
         windows = [prepare(case.frames[:3], operand, case.norm)] * 2
         layers = {
             one.tiling: Layer(case.shape, case.weight, None, operand, after_norm=True, tiling=one.tiling)

@@ -31,7 +31,7 @@ class LayerWeights(NamedTuple):
     stored: Stored
     loras: Sequence[Lora]
     patches: Hashable
-    """Differs when the layer's patches do."""
+    """Differs when the layer has other LoRAs, which are then checked anew."""
     theirs: Callable[[], torch.Tensor]
     """ComfyUI's own unpacking and merge, into a tensor of its own."""
 
@@ -62,7 +62,8 @@ class WeightServer:
         scaling: Any = "none" if stored.scale is None else "whole" if stored.scale.numel() == 1 else "rows"
 
         def make(loras: list[Lora]) -> Stored:
-            key, options = (id(weights.layer), weights.patches), {"scaling": scaling, "rotated": stored.rotated}
+            key = (id(weights.layer), weights.patches, *[lora.scale for lora in loras])
+            options = {"scaling": scaling, "rotated": stored.rotated}
             result = quantise(stored, stored.data.dtype, loras, **options, seed=seed, scale=self.scales.get(key))
             self.scales[key] = result.scale
             return result

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ...jit.spec import PRELUDE, Spec, Type, digest, shared_memory_limit
+from ...jit.spec import PRELUDE, WARPGROUPS, Spec, Type, digest, shared_memory_limit
 
 FAMILIES = ("mma", "wgmma")
 WGMMA_ARCH = 90
@@ -96,7 +96,7 @@ class Variant:
         sizes = {"Tile": tiling.tile_bytes(self.head_dim), "Shared": tiling.shared_bytes(self.head_dim)}
         sizes |= {"Survey": survey_bytes(self.head_dim), **(self.sparse_record_bytes() if self.sparse else {})}
         return Spec(
-            sources=(*_SHARED_SOURCES, _CUDA / f"{tiling.family}.cu", *(_SPARSE_SOURCES if self.sparse else ())),
+            sources=(*_sources(tiling.family), *(_SPARSE_SOURCES if self.sparse else ())),
             defines=tuple(defines.items()),
             entries=_SPARSE_ENTRIES if self.sparse else _DENSE_ENTRIES,
             shared_bytes=(("attend", sizes["Shared"]),),
@@ -139,7 +139,11 @@ def tilings(family: str, arch: int, head_dim: int) -> tuple[Tiling, ...]:
 
 @cache
 def race_name(family: str, head_dim: int) -> str:
-    return f"attention {family} {head_dim} {digest((*_SHARED_SOURCES, _CUDA / f'{family}.cu'))}"
+    return f"attention {family} {head_dim} {digest(_sources(family))}"
+
+
+def _sources(family: str) -> tuple[Path, ...]:
+    return (*_SHARED_SOURCES, *[WARPGROUPS] * (family == "wgmma"), _CUDA / f"{family}.cu")
 
 
 def sparse_tiling(family: str, arch: int, head_dim: int) -> Tiling:

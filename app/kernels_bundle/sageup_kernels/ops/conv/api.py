@@ -150,7 +150,7 @@ class Layer:
 def variant_for(gpu: Card, shape: Shape, stream: Type, operand: Type, tiling: Tiling | None = None) -> LayerVariant:
     """With the given tiling if it fits, or else with the one that won on this card."""
     ins, outs = padded_channels(shape.ins), padded_channels(shape.outs)
-    variant = layer_variant(stream, operand, ins, outs, shape.kernel_side)
+    variant = layer_variant(gpu.arch, stream, operand, ins, outs, shape.kernel_side)
     choices = [choice.tiling for choice in variant.fitting(gpu.arch)]
     return variant._replace(tiling=tiling if tiling in choices else chosen(gpu, variant.race_name, choices))
 

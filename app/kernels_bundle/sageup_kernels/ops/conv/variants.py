@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...jit.spec import PRELUDE, Spec, Type, digest, divide_up, shared_memory_limit
+from ...jit.spec import PRELUDE, WARPGROUPS, Spec, Type, digest, divide_up, shared_memory_limit
 
 MOST_FRAMES = 16
 INT8 = Type.NONE
@@ -16,7 +16,9 @@ LAYER_CALL = struct.Struct(f"<{5 * MOST_FRAMES + 4}Q12if4x")  # `Call` in layer.
 
 _CUDA = Path(__file__).with_name("cuda")
 _PREPARE_SOURCES = (*PRELUDE, _CUDA / "operand.cuh", _CUDA / "prepare.cu")
-_LAYER_SOURCES = (*PRELUDE, *(_CUDA / name for name in ("operand.cuh", "layer.cuh", "pack.cu", "convolve.cu")))
+_LAYER_START = (*PRELUDE, *(_CUDA / name for name in ("operand.cuh", "layer.cuh", "pack.cu", "block.cuh")))
+_LAYER_SOURCES = (*_LAYER_START, _CUDA / "mma.cu")
+_WGMMA_SOURCES = (*_LAYER_START, WARPGROUPS, _CUDA / "wgmma.cu")
 
 
 class Tiling(NamedTuple):
@@ -65,17 +67,25 @@ class LayerVariant(NamedTuple):
     tiles: int
     """Of 8 output channels, for each thread block."""
     tiling: Tiling = TILINGS[0]
+    uses_wgmma: bool = False
+
+    @property
+    def weight_stages(self) -> int:
+        return 3 if self.uses_wgmma else 2
 
     @property
     def shared_bytes(self) -> int:
-        """The size of `Shared` in convolve.cu."""
+        """The size of `Shared` in block.cuh."""
         pixels = (15 + self.side) * (self.tiling.rows * self.tiling.warps + self.side - 1)
         plane, chunk = (pixels + 5) // 8 * 8 + 2, 32 * self.steps
         scales = pixels if self.operand == INT8 else 2
-        return 2 * (self.side * 8 * self.tiles + plane) * chunk + 16 * divide_up(2 * scales + pixels, 4)
+        weights = self.weight_stages * self.side * 8 * self.tiles
+        return (weights + 2 * plane) * chunk + 16 * divide_up(2 * scales + pixels, 4)
 
     def fitting(self, arch: int) -> list["LayerVariant"]:
         """With each tiling that this card has room for, the likeliest to win first."""
+        if self.uses_wgmma:
+            return [self]
         limit = shared_memory_limit(arch)
         choices = [self._replace(tiling=tiling) for tiling in TILINGS]
         # A multiprocessor needs eight warps to hide their waits.
@@ -91,14 +101,21 @@ class LayerVariant(NamedTuple):
     def spec(self) -> Spec:
         defines = {"STREAM": self.stream, "OPERAND": self.operand, "STEPS": self.steps, "SIDE": self.side}
         defines |= {"TILES": self.tiles, "ROWS": self.tiling.rows, "WARPS": self.tiling.warps}
-        defines["BLOCKS"] = 8 // self.tiling.warps
+        defines |= {"BLOCKS": 8 // self.tiling.warps, "WEIGHT_STAGES": self.weight_stages}
         sizes = (("Call", LAYER_CALL.size), ("Shared", self.shared_bytes))
         shared = (("convolve", self.shared_bytes),)
-        return Spec(_LAYER_SOURCES, tuple(defines.items()), ("pack", "convolve"), shared, sizes)
+        sources = _WGMMA_SOURCES if self.uses_wgmma else _LAYER_SOURCES
+        return Spec(sources, tuple(defines.items()), ("pack", "convolve"), shared, sizes, self.uses_wgmma)
 
 
-def layer_variant(stream: Type, operand: Type, in_channels: int, out_channels: int, side: int) -> LayerVariant:
+def layer_variant(
+    arch: int, stream: Type, operand: Type, in_channels: int, out_channels: int, side: int
+) -> LayerVariant:
     steps = chunk_steps(operand, in_channels)
+    if arch == 90 and operand == stream and not (out_channels % 96 and out_channels % 128):
+        # Only one kind of card has wgmma, so this needs no race. The wider layers' small frames need smaller blocks.
+        tiles, rows = 16 if out_channels % 96 else 12, 3 if out_channels in (96, 192) else 2
+        return LayerVariant(stream, operand, steps, side, tiles, Tiling(rows, 4), uses_wgmma=True)
     widths = (8, 6, 4, 2) if steps < 3 else (6, 4, 2)  # or the registers would not do
     return LayerVariant(
         stream, operand, steps, side, next(tiles for tiles in widths if out_channels % (8 * tiles) == 0)

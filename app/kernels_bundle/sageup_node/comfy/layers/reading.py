@@ -28,7 +28,8 @@ def loras_of(patches: Sequence[Any], rows: int, columns: int) -> list[Lora] | No
 
 
 def identity(patches: Sequence[Any]) -> Hashable:
-    return tuple([(strength, id(adapter)) for strength, adapter, *_ in patches])
+    """Of plain LoRAs, whatever their strengths. ComfyUI wraps the same factors anew when a strength changes."""
+    return tuple([(id(adapter.weights[0]), offset) for _, adapter, _, offset, _ in patches])
 
 
 def is_quantised(weight: torch.Tensor) -> bool:

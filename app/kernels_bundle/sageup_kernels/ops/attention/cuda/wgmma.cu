@@ -6,16 +6,6 @@ constexpr int CONSUMERS = WARPS / 4;
 constexpr int CONSUMER_REGISTERS = 160, PRODUCER_REGISTERS = 32;
 static_assert(CONSUMERS == 3 && KEYS == 128 && (HEAD_DIM == 64 || HEAD_DIM == 128) && ROW_MASK == NONE && !CAUSAL);
 
-struct Barrier {
-  unsigned long long state;
-  INLINE void init(int count) { asm volatile("mbarrier.init.shared.b64 [%0],%1;" ::"r"(shared_address(this)), "r"(count)); }
-  INLINE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _,[%0];" ::"r"(shared_address(this)) : "memory"); }
-  INLINE void wait(u32 parity) {
-    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done,[%0],%1; @!done bra again;}"
-                 ::"r"(shared_address(this)), "r"(parity) : "memory");
-  }
-};
-
 struct Shared {
   Tile tiles[STAGES];
   u32 q[CONSUMERS][QK_STEPS][8][2][32];
@@ -29,16 +19,6 @@ struct RingPosition {
   }
 };
 
-// An operand of unswizzled pieces: 128 bytes to the next along the depth, `group_bytes` to the next 8 rows.
-INLINE unsigned long long describe(u32 address, int group_bytes) {
-  return (unsigned long long)(group_bytes / 16) << 32 | address / 16 + (128 / 16 << 16);
-}
-
-#define GROUP(K, d, n) K(d[n][0]), K(d[n][1]), K(d[n][2]), K(d[n][3])
-#define GROUPS_8(K, d, n) GROUP(K, d, n), GROUP(K, d, n + 1), GROUP(K, d, n + 2), GROUP(K, d, n + 3), \
-                          GROUP(K, d, n + 4), GROUP(K, d, n + 5), GROUP(K, d, n + 6), GROUP(K, d, n + 7)
-#define FIRST_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NEXT_32 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define SCORE_STEP(K, ADD)                                                                                     \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" FIRST_32 "," NEXT_32 "},%64,%65," ADD ";" \
                : GROUPS_8(K, s, 0), GROUPS_8(K, s, 8) : "l"(a), "l"(b))
@@ -48,9 +28,6 @@ INLINE unsigned long long describe(u32 address, int group_bytes) {
 
 typedef int Product[8][4];  // 64 channels of P·V
 constexpr int PRODUCTS = HEAD_DIM / 64;
-
-INLINE void begin_matrix_work() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-INLINE void commit_matrix_work() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Also keeps the compiler from reading `result` any sooner.
 template <int N> INLINE void await(int (&result)[N][4]) {
@@ -81,18 +58,6 @@ INLINE void start_product(Product& product, const Probabilities& p, const Tile& 
 
 INLINE int work_count(const Call& call) { return call.band_count() * call.group() * call.slabs; }
 
-template <int BYTES> INLINE void start_bulk_copy(void* to, const void* from, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];"
-               ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(barrier) : "memory");
-}
-
-// True in one lane. Unlike a test of the lane's number, this lets the assembler issue bulk copies without a loop.
-INLINE bool is_elected() {
-  u32 elected;
-  asm volatile("{.reg .pred one; elect.sync _|one,0xffffffff; selp.u32 %0,1,0,one;}" : "=r"(elected));
-  return elected;
-}
-
 INLINE void produce(const Call& call, Shared& shared) {
   constexpr int TILE_BYTES = HALVES * (sizeof(PackedKeys) + sizeof(PackedValues) + HEADER_BYTES);
   RingPosition ring;
@@ -102,7 +67,7 @@ INLINE void produce(const Call& call, Shared& shared) {
       const u32 numbers[HALVES] = {walk.block_at(2 * index), walk.block_at(2 * index + 1)};
       shared.empty[ring.stage].wait(ring.parity ^ 1);
       const u32 full = shared_address(&shared.full[ring.stage]);
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _,[%0],%1;" ::"r"(full), "n"(TILE_BYTES) : "memory");
+      expect_bytes<TILE_BYTES>(full);
       Tile& tile = shared.tiles[ring.stage];
       UNROLL for (int half = 0; half < HALVES; half++) {
         const Block& block = walk.blocks[numbers[half]];

@@ -20,8 +20,8 @@ constexpr int BLOCK_CHANNELS = 8 * TILES;
 // Two taps a side are what is left of three after the input was doubled in size.
 constexpr bool FOLDED = SIDE == 2;
 
-// A column of taps for one chunk, in the pieces of 8 channels by 16 bytes that ldmatrix reads.
-struct Weights { char pieces[SIDE][TILES / 2][STEPS][2][2][8][16]; };
+// A column of taps for one chunk, in the pieces of 8 channels by 16 bytes that ldmatrix and wgmma read.
+struct Weights { char pieces[SIDE][STEPS][TILES][2][8][16]; };
 
 // The channels are dealt out to the tiles so that each lane ends up with runs of neighbours.
 constexpr int RUN_TILES = TILES % 4 ? 2 : 4, RUN = 2 * RUN_TILES;
@@ -29,3 +29,10 @@ constexpr int RUN_TILES = TILES % 4 ? 2 : 4, RUN = 2 * RUN_TILES;
 INLINE Weights* weights_of(const Call& call, int phase, int block) {
   return (Weights*)call.weights + (i64)(phase * (call.out_channels / BLOCK_CHANNELS) + block) * call.time_taps * call.chunks * SIDE;
 }
+
+constexpr int THREADS = 32 * WARPS, PATCH_WIDTH = 16 + SIDE - 1, PATCH_PIXELS = PATCH_WIDTH * (WARPS * ROWS + SIDE - 1);
+constexpr int PIECES = 2 * STEPS;
+constexpr int PLANE_PIXELS = (PATCH_PIXELS + 5) / 8 * 8 + 2;  // starts the planes in different banks
+
+// A plane holds 16 bytes of every pixel, so that eight neighbours never share a bank, wherever they begin.
+struct Patch { uint4 planes[PIECES][PLANE_PIXELS]; };

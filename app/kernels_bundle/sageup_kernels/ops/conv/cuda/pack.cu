@@ -43,7 +43,7 @@ extern "C" __global__ __launch_bounds__(PACK_THREADS) void pack(const __grid_con
   Weights* weights = weights_of(call, phase, out / BLOCK_CHANNELS);
   for_weights(call, source_channel, phase, [&](float weight, int time, int y, int x, int channel) {
     const int byte = channel % CHUNK_CHANNELS * OPERAND_BYTES;
-    char* place = &weights[(time * call.chunks + channel / CHUNK_CHANNELS) * SIDE + x].pieces[y][tile / 2][byte / 32][tile % 2][byte / 16 % 2][row][byte % 16];
+    char* place = &weights[(time * call.chunks + channel / CHUNK_CHANNELS) * SIDE + x].pieces[y][byte / 32][tile][byte / 16 % 2][row][byte % 16];
     if constexpr (INT8) *place = __float_as_uint(fmaf(weight, to_bytes, ROUNDER));
     else *(u16*)place = pack_pair<OPERAND>(weight, 0);
   });
