@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 
 USUAL_RUNS = 9
 """Runs that the halving leaves of these go to confirming its answer again."""
 _RECENT_WEIGHT = 6
+_RUNS_IF_UNSTEADY = 8
+_RARE = 0.01
 
 
 class CulpritKind(StrEnum):
@@ -44,23 +46,30 @@ class Inconclusive(Exception):
 
 
 SetUp = frozenset[Candidate]
-Shows = Callable[[SetUp], bool]
-"""Runs with only these switched on, and says whether the symptom shows. May raise `Inconclusive`."""
+Shows = Callable[[SetUp], int]
+"""Runs with only these switched on, and gives the number of the job that shows the symptom, or else 0.
+
+May raise `Inconclusive`.
+"""
 
 
 def halve(
-    groups: Sequence[Sequence[Candidate]], shows: Shows, *, is_unsteady: bool = False
+    groups: Sequence[Sequence[Candidate]], shows: Shows, *, first_job: int = 1, is_unsteady: bool = False
 ) -> tuple[Answer, tuple[Candidate, ...]]:
-    """One run with all of them has shown the symptom. The groups are left out in their order until it is gone.
+    """A run with all of them has shown the symptom in its `first_job`. Groups are left out in turn until it goes.
 
-    A symptom that has been seen to come and go needs more confirming.
+    A symptom that may come and go needs more confirming. So does one that strikes now in this job and now in that.
     """
-    runs = 1
+    runs, struck = 1, {first_job}
 
-    def counted(on: SetUp) -> bool:
+    def counted(on: SetUp) -> int:
         nonlocal runs
         runs += 1
-        return shows(on)
+        struck.add(job := shows(on))
+        return job
+
+    def is_doubted() -> bool:
+        return is_unsteady or len(struck - {0}) > 1
 
     on = everything = frozenset(each for group in groups for each in group)
     untried: list[Candidate] = []
@@ -74,10 +83,18 @@ def halve(
             continue
         try:
             ordered = sorted(group, key=lambda each: not each.is_recent)
-            return _within(ordered, on - {*group}, everything, counted, lambda: USUAL_RUNS - runs, is_unsteady)
+            return _within(ordered, on - {*group}, everything, counted, lambda: USUAL_RUNS - runs, is_doubted)
         except Inconclusive:
             return Answer.UNCLEAR, tuple(group)
     return Answer.UNCLEAR if untried else Answer.ELSEWHERE, tuple(untried)
+
+
+def may_be_chance(suspects: int, runs: int) -> bool:
+    """Whether a fault that strikes every other start, whatever is on, would too often seem to have a culprit.
+
+    It mimics a given suspect with a chance of a half in each run after the first. No order of the runs changes that.
+    """
+    return suspects / (1 << (runs - 1)) > _RARE
 
 
 def _within(
@@ -86,22 +103,28 @@ def _within(
     everything: SetUp,
     shows: Shows,
     spare_runs: Callable[[], int],
-    is_unsteady: bool,
+    is_doubted: Callable[[], bool],
 ) -> tuple[Answer, tuple[Candidate, ...]]:
     last = _shortest_that_shows(group, base, shows, spare_runs() - 2)
     culprit = group[last]
     alone, without = base | {culprit, *culprit.needs}, everything - {culprit}
     brings_it, stays = shows(alone), shows(without)
+
+    def holds(good: SetUp, bad: SetUp, runs: int) -> bool:
+        """The good set-up gets most of the runs, since a guilty part may well let a job pass now and then."""
+        return all(bool(shows(on)) == (on is bad) for on in islice(cycle((bad, good, good)), max(0, runs)))
+
     if brings_it and stays:
-        return Answer.SEVERAL, (culprit,)
-    if brings_it:
-        both_ways = [(without, False), (alone, True)]
-        again = 3 * both_ways if is_unsteady else both_ways[: max(0, spare_runs())]
-        is_steady = all(shows(on) == expected for on, expected in again)
-        return (Answer.FOUND, (culprit,)) if is_steady else (Answer.COMES_AND_GOES, ())
-    if last and not stays:
+        # Anything seems to bring a fault that needs nothing, so the run without the whole group has to hold.
+        if holds(base, alone, _RUNS_IF_UNSTEADY):
+            return Answer.SEVERAL, (culprit,)
+    elif brings_it:
+        if holds(without, alone, spare_runs()) and holds(without, alone, _RUNS_IF_UNSTEADY * is_doubted()):
+            return Answer.FOUND, (culprit,)
+    elif last and not stays:
         partner = group[_shortest_that_shows(group[:last], alone, shows, 0)]
-        if shows(alone | {partner}) and not shows(everything - {partner}):
+        both = alone | {partner}
+        if holds(everything - {partner}, both, _RUNS_IF_UNSTEADY):
             return Answer.TOGETHER, (partner, culprit)
     return Answer.COMES_AND_GOES, ()
 

@@ -14,6 +14,7 @@ from app.core.i18n import _
 from app.core.machine import Machine
 from app.core.units import format_duration
 from app.doctor.candidates import Candidates, candidates
+from app.doctor.good_job import has_worked_as_it_is
 from app.doctor.halving import USUAL_RUNS, Inconclusive, SetUp
 from app.doctor.symptoms import Symptom
 from app.jobs.node import read_settings
@@ -28,8 +29,8 @@ from app.workflow.trial import Trial
 
 _CLEARLY_FASTER = 1.6
 _WORTH_FINDING_SECONDS = 0.05
-_JOBS, _TIMED_JOBS, _MOST_JOBS = 2, 3, 12
-"""In each run. A fault may wait for the second job, and the first of a timing loads the models."""
+_JOBS, _MOST_JOBS = 4, 12
+"""In each run. A fault may wait for a later job or strike only some, and the first of a timing loads the models."""
 _TIMING_SECONDS = 4
 """Short jobs are noisy, so they are repeated for as long as this."""
 _NO_START, _BLACK, _NOISE = "start", "black", "noise"
@@ -64,6 +65,11 @@ class CauseTrials:
     was_unsteady: bool = False
     """Whether one and the same ComfyUI gave a good job after a bad one."""
 
+    @property
+    def may_be_unsteady(self) -> bool:
+        """A ComfyUI that has done a job as it is now does not fail at every start."""
+        return self.was_unsteady or (self.first.failure == _NO_START and has_worked_as_it_is(self.machine))
+
     def begin(self) -> Seen:
         """The first run, with everything on. It settles the symptom, and the cheapest graph that shows it."""
         began = time.monotonic()
@@ -71,7 +77,7 @@ class CauseTrials:
         self._graph: TestGraph | None = None
         self._slow_from: tuple[int, float] | None = None
         self.first = self._run(self.candidates.everything, self._first_jobs)
-        self._seconds_a_run = time.monotonic() - began
+        self._seconds_a_run, self.first_job = time.monotonic() - began, self._job
         if self.first.failure:
             self.symptom = Symptom.BLACK if self.first.failure in (_BLACK, _NOISE) else Symptom.CRASH
         self.runs.append((self.candidates.everything, bool(self.first.failure)))
@@ -79,7 +85,7 @@ class CauseTrials:
         self.monitor.emit(Notice(_("New estimate: about {time} in all.").format(time=whole)))
         return self.first
 
-    def shows(self, on: SetUp) -> bool:
+    def shows(self, on: SetUp) -> int:
         left = format_duration(max(1, USUAL_RUNS - len(self.runs)) * self._seconds_a_run)
         label = _("about {time} left").format(time=left)
         seen = self._run(on, lambda comfy: self._jobs(comfy, on, self._graph), label)
@@ -87,7 +93,7 @@ class CauseTrials:
             self.runs.append((on, None))
             raise Inconclusive
         self.runs.append((on, shown := bool(seen.failure) if self.first.failure else self._is_slow(seen)))
-        return shown
+        return self._job if seen.failure else int(shown)
 
     def _is_slow(self, seen: Seen) -> bool:
         """The first run that is clearly faster than the first of all sets the line, halfway between the two."""
@@ -105,6 +111,7 @@ class CauseTrials:
         self.monitor.emit(Stage(_("Finding the cause: run {number}").format(number=number)))
         self.monitor.emit(Progress(label or _("Starting ComfyUI"), number - 1, max(number, USUAL_RUNS)))
         flags = self.candidates.flags_for(on, OBSERVER)
+        self._job = 1
         try:
             with own_comfy(self.layout, flags, self.monitor, web_page=not self.runs, packs=observer_files()) as comfy:
                 return jobs(comfy)
@@ -134,9 +141,10 @@ class CauseTrials:
         if self.symptom is Symptom.SLOW and not seen.failure:
             return seen
         # The whole workflow has the say: a fault may need all the steps, or come only from having so few.
-        again = self._jobs(comfy, on, whole, jobs=1) if cheap is not whole or seen.failure else seen
+        job, again = self._job, self._jobs(comfy, on, whole, jobs=1) if cheap is not whole or seen.failure else seen
         self.was_unsteady = bool(seen.failure) and not again.failure
         if again.failure == seen.failure or cheap is whole:
+            self._job = job
             return seen
         self._graph = whole
         return again if again.failure else self._jobs(comfy, on, whole)
@@ -151,8 +159,9 @@ class CauseTrials:
         is_timed = not (self.runs and self.first.failure)
         # Few steps give noise, and so do some workflows on purpose. So it counts only on the user's word.
         looks_for_noise = self.first.failure == _NOISE if self.runs else self.symptom is Symptom.BLACK
-        fewest, until = jobs or (_TIMED_JOBS if is_timed else _JOBS), time.monotonic() + _TIMING_SECONDS
+        fewest, until = jobs or _JOBS, time.monotonic() + _TIMING_SECONDS
         while len(observed) < (_MOST_JOBS if is_timed and not jobs and time.monotonic() < until else fewest):
+            self._job = len(observed) + 1
             try:
                 observed.append(job := trial.observe(self.candidates.options_for(on)))
             except JobFailed as error:

@@ -13,7 +13,7 @@ from app.core.machine import Layout, Machine
 from app.core.units import format_duration
 from app.detect.files import is_file
 from app.doctor.candidates import ATTENTION, NODE, ON_BY_ITSELF, can_leave_packs_out
-from app.doctor.halving import USUAL_RUNS, Answer, Candidate, CulpritKind, SetUp, halve
+from app.doctor.halving import USUAL_RUNS, Answer, Candidate, CulpritKind, SetUp, halve, may_be_chance
 from app.doctor.symptoms import Symptom
 from app.jobs.cause_trials import CauseTrials
 from app.jobs.inspect import load_machine
@@ -53,9 +53,15 @@ class Cause:
         return self.involved[0] if self.answer is Answer.FOUND else None
 
     @property
+    def is_only_likely(self) -> bool:
+        """Whether the runs were too few to tell the culprit from chance."""
+        return self.culprit is not None and may_be_chance(len(self.tried[0][0]), len(self.tried))
+
+    @property
     def headline(self) -> str:
         if self.culprit:
-            return _("The cause is {name}").format(name=label_of(self.culprit))
+            text = _("The cause is probably {name}") if self.is_only_likely else _("The cause is {name}")
+            return text.format(name=label_of(self.culprit))
         if self.answer is Answer.NO_SYMPTOM:
             return _("The problem did not show")
         return _("SageUp could not find one cause")
@@ -80,6 +86,8 @@ class Cause:
         }
         needed = _("These node packs could not be left out, as the workflow needs them: {names}.")
         sentences = [texts[self.answer].format(names=names)]
+        if self.is_only_likely:
+            sentences.append(_("If it strikes only some of ComfyUI's starts, that may be chance: search once more."))
         if self.needed and self.answer in (Answer.ELSEWHERE, Answer.NO_SYMPTOM):
             sentences.append(needed.format(names=", ".join(self.needed)))
         return " ".join(sentences)
@@ -125,7 +133,9 @@ def find_cause(
     first = trials.begin()
     answer, involved = Answer.NO_SYMPTOM, tuple[Candidate, ...]()
     if first.failure or symptom in (None, Symptom.SLOW):
-        answer, involved = halve(trials.candidates.groups, trials.shows, is_unsteady=trials.was_unsteady)
+        answer, involved = halve(
+            trials.candidates.groups, trials.shows, first_job=trials.first_job, is_unsteady=trials.may_be_unsteady
+        )
     if not first.failure:
         # Unless leaving something out made it faster each time, nothing says that it is slow.
         answer = Answer.NO_SYMPTOM if answer in (Answer.ELSEWHERE, Answer.UNCLEAR) else answer

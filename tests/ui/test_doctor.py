@@ -112,6 +112,6 @@ def test_find_the_cause_says_how_long_it_takes_and_its_cure_leaves_a_flag_out(op
     user.click("Find the cause")
     assert "a rough estimate" in user.reads()
     user.click("Find the cause")
-    assert "The cause is --fast" in user.texts()
+    assert "The cause is probably --fast" in user.texts()
     user.click("Repair")
     assert (root / "run_nvidia_gpu_repaired.bat").read_text() == "python main.py --lowvram"
