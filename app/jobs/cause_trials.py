@@ -172,6 +172,7 @@ class CauseTrials:
                 return Seen(_BLACK, job.first_nan)
             if job.flaw == _NOISE and judges_noise and looks_for_noise:
                 return Seen(_NOISE)
+        self._job = 1  # slowness belongs to no one job
         return Seen(times=_times(observed, graph))
 
     def _candidates(self, needed: set[str] | None = None, loaded: Sequence[str] = ()) -> Candidates:
