@@ -7,7 +7,7 @@ from app.doctor.logs.log import Log
 from app.doctor.logs.told import ENDED, ROUTINE, is_prose
 
 _AROUND = 3
-_MESSAGE = re.compile(r"(error|exception)\w*: |exception during|error occurred|fatal")
+_MESSAGE = re.compile(r"(error|exception)\w*: |exception during|fatal")
 _REPORTED_TYPE = re.compile(r"exception type:\W*([\w.]+)\W+exception message:\** ?")
 
 

@@ -43,6 +43,7 @@ _OF_LOADING = re.compile(
     r"|\bnodes?\b.{0,40}\b(missing|load|found|show|appear|work)(s|ed|ing)?\b|(missing|find|load)\b.{0,40}\bnodes?\b"
     r"|\bsage|triton|xformers|flash|nunchaku"
 )
+_A_SENTENCE = re.compile(r"(# )?([a-z][\w.'-]*,? ){2,}\S+")
 _LACKS_A_PACKAGE = {"sage-not-installed", "triton-not-installed"}
 
 
@@ -84,11 +85,13 @@ def _with_words(reading: Reading, told: list[str]) -> Reading:
     symptom, words, error = reading.symptom, asserted(told), reading.clues.error
     printed = "\n".join(line for line in reading.clues.run.split("\n") if line not in told)
     # Nobody writes to the doctor, without so much as a log, to say that all is well.
-    has_a_log = bool(reading.causes) or any(map(ROUTINE.search, printed.split("\n")))
-    is_a_complaint = not has_a_log and (is_prose(words) or words.endswith("?"))
+    shows_a_run = any(map(ROUTINE.search, printed.split("\n")))
+    has_a_log = bool(reading.causes) or shows_a_run
+    is_a_complaint = not has_a_log and (is_prose(words) or words.endswith("?") or _A_SENTENCE.match(words) is not None)
     is_a_failure = not reading.has_started and (is_a_complaint or is_an_error(words))
     named = symptom_told(words) or (Symptom.CRASH if is_a_failure else None)
-    is_aside = named is not None and _is_about_something_else(reading, named, words)
+    # An error that was pasted without its run was picked out on purpose.
+    is_aside = named is not None and shows_a_run and _is_about_something_else(reading, named, words)
     if named and (symptom in (None, Symptom.SLOW) or (is_aside and symptom is Symptom.CRASH)):
         faults = [plain(each.evidence)[:_QUOTED] for each in reading.causes if each.kind.is_fault]
         words_lead = not any(fault in words for fault in faults) if is_aside else not (error or faults)

@@ -30,7 +30,7 @@ class Blame:
     compiling: bool = False
     """Whether torch.compile was at work."""
     pack: str | None = None
-    """The innermost custom node among the frames."""
+    """The innermost custom node among the frames, or else the one that the message names."""
 
 
 _NODE = re.compile(r"custom_nodes[\\/]+([^\\/\"':]+?)(?:\.py)?(?=[\\/\"':]| module for|\s*$)")
@@ -117,7 +117,7 @@ def blame(log: Log, position: int) -> Blame:
         any(map(_ours, owners)) or absent,
         tuple(dict.fromkeys((*modules, *(name for name, _kind in owners)))),
         any(map(_OF_COMPILING.search, texts)),
-        next(iter(nodes), None),
+        next(iter((*nodes, *_NODE.findall(log.original(position)))), None),
     )
 
 

@@ -1,6 +1,7 @@
 """Where no cause is known: what may be behind a symptom, the likeliest first, each with one thing to try.
 
 A suspect that the error's own words or frames name outranks one that was merely switched on.
+So does one without which the user says that all is well.
 """
 
 import re
@@ -16,15 +17,17 @@ from app.core.resources import resource_path
 from app.doctor.changes import Change, ChangeKind
 from app.doctor.clues import Clues
 from app.doctor.fitting import fitted
+from app.doctor.logs.told import blamed
 from app.doctor.owners import OwnerKind
 from app.doctor.signs import Condition, conditions_of
 from app.doctor.symptoms import Symptom
 from app.doctor.unknown import UnknownError
 
 _SHOWN = 4
-_MODULE = re.compile(r"(?:from|module|named|import|upgrade|update) '?([a-z_.]+)|\b([a-z_]+)>=\d")
+_MODULE = re.compile(r"(?:from|module|named|import|upgrade|update|versions? of) '?([a-z_.]+)|\b([a-z_]+)>=\d")
 _LIKELY, _POSSIBLE = 70, 30
 _CHANGED, _CHANGED_AND_NAMED = 45, 95
+_BLAMED_BY_TRYING = 80
 
 
 class Sureness(StrEnum):
@@ -80,13 +83,16 @@ def is_an_error(words: str) -> bool:
 
 def _of_the_rules(symptom: Symptom, clues: Clues, error: UnknownError | None) -> Iterator[tuple[int, Suspect]]:
     names = _names(clues.text("error") if symptom is Symptom.CRASH else clues.told, error)
+    by_trying = Clues(told=blamed(clues.told))
     for rule in _rules():
         name = names[rule.names] if rule.names else None
-        if (name or not rule.names) and rule.holds(symptom, clues):
+        is_blamed = not rule.names and rule.holds(symptom, by_trying) and not rule.holds(symptom, Clues())
+        if (name or not rule.names) and (is_blamed or rule.holds(symptom, clues)):
+            weight = max(rule.weight, _BLAMED_BY_TRYING * is_blamed)
             texts = _data()["suspects"][rule.suspect]
             title = _(texts["title"]) if "title" in texts else name
             if step := fitted(_(texts["advice"]), clues):
-                yield _weighed(rule.weight, rule.suspect, title or "", step.format(name=name))
+                yield _weighed(weight, rule.suspect, title or "", step.format(name=name))
 
 
 def _names(text: str, error: UnknownError | None) -> dict[str, str | None]:

@@ -17,7 +17,7 @@ _BLACK = re.compile(
     r"|nansexception|tensor with all nans|black (image|output|frames?) (detected|will be)"
 )
 _READS_A_FILE = re.compile(r"model_type \w|model weight dtype|load device: ")
-_NOT_MEANT = re.compile(r"(?m)^.*warning\W*:.*|(might|may|will) (\w+ ){0,3}slow\w*|(high|low).noise|slow.?mo")
+_NOT_MEANT = re.compile(r"(?m)^.*warning\W*:.*|(might|may|will) (\w+ ){0,3}slow\w*|(high|low).noise|slow(?=.?mo)")
 _ENDED_UNASKED = re.compile(r"press any key|>pause$|^killed$|segmentation fault|core dumped|exited with code [1-9]")
 
 
@@ -33,28 +33,33 @@ class Symptom(StrEnum):
 
 
 _RESULT = r"(image|picture|output|video|frame|result|square|preview|generation|render)s?"
+_STUCK = re.compile(r"\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall|卡住|卡在|卡死")
 _WORDS_OF = {
     Symptom.BLACK: re.compile(
         rf"(black|blank|gr[ae]y|green|brown|white|corrupt\w*|broken|weird|strange|bad|wrong|awful|poor) {_RESULT}"
         r"|black screen|\bnans?\b|(?<!screen )(?<!monitor )(?<!display )"
-        r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y)\b"
+        r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y|green)\b"
         r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|blurr|mosaic|oversaturat"
-        r"|flicker|washed.out|colou?r shift|grainy|gibberish|deformed|ghosting|overexposed|\bburne?[dt]\b"
+        r"|flicker|washed.out|colou?rs? (shift|chang)|black (block|bar|patch|spot|line)"
+        r"|grainy|gibberish|deformed|ghosting|overexposed|\bburne?[dt]\b"
         rf"|(bad|poor|low|worse|degraded) quality|quality (\w+ )?(drop|loss|degrad|worse)|{_RESULT} black"
         rf"|{_RESULT} (\w+ ){{0,2}}(wrong|different|corrupt|weird|terrible|worse|doesn't look)"
-        r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input)|\bno effect"
+        r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
         rf"|{_RESULT}\b.{{0,40}}(not (as|what i) expected|incorrect|unexpected|nothing like)"
         r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|模糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
     ),
     Symptom.SLOW: re.compile(
-        r"\bslow|\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall"
+        rf"\bslow|{_STUCK.pattern}"
+        r"|\b(to|now|only|at) ~?[\d.]+ ?(s|sec\w*)/it|\b(doubled|tripled)\b"
+        r"|\bre-?load(s|ing) (the )?model|models? re-?load"
+        r"|went (up )?(from|to) \d+ ?(s|sec\w*|min\w*)\b|gpu (usage|util\w*) (\w+ ){0,2}(only|low|[0-3]?\d ?%)"
         r"|(tak\w+|took) (\w+ ){0,3}(long|forever|ages|hours?|min|much time)"
         r"|(speed|performance) (\w+ )?(drop|regress|degrad|decreas|loss|issue)"
         r"|times? (\w+ )?(increas|doubl|by \w+ times)"
         r"|(\dx|times) (longer|more time|as long)|\blag(s|gy|ging)\b|sluggish|low gpu (usage|util)"
         r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|faster|speed (diff|gain|boost|improv|incr))|same speed"
         r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|runs on) (only )?(my |the )?cpu"
-        r"|慢|卡住|卡在|卡死|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
+        r"|慢|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
     ),
     Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)"),
 }
@@ -87,6 +92,8 @@ def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Sympt
 def symptom_told(words: str) -> Symptom | None:
     """The first that the user names. A stuck job is a slow one, and a picture that is spoilt counts as black."""
     words = _NOT_MEANT.sub("", words)
+    if ENDED.search(words):  # to its user, a ComfyUI that has closed looks stuck
+        words = _STUCK.sub("", words)
     named = [(match.start(), symptom) for symptom, pattern in _WORDS_OF.items() if (match := pattern.search(words))]
     return min(named)[1] if named else Symptom.CRASH if _FAILS.search(words) else None
 

@@ -65,6 +65,12 @@ ERRORS = [
     ("ffmpeg", "BrokenPipeError: [Errno 32] Broken pipe", f"{PACK}:combine_video"),
     ("git", "ImportError: Failed to initialize: Bad git executable.", PACK),
     ("settings-file", "json.decoder.JSONDecodeError: Expecting value: line 1 column 1", "/app/app_settings.py"),
+    ("wrong-vision", "RuntimeError: size mismatch for proj_in.weight: copying a param", PACK),
+    ("other-loader", "TypeError: 'ModelPatcher' object is not subscriptable", PACK),
+    ("nothing-detected", "Exception: Failed to extract audio with ffmpeg", PACK),
+    ("picture-size", "Exception: ffmpeg says: width not divisible by 2", PACK),
+    ("driver", "RuntimeError: CUDA error: the launch timed out and was terminated", CORE),
+    ("half-updated", "AttributeError: function 'set_room' not found", "comfy_aimdo/control.py"),
 ]
 WORDS = [
     ("KSampler\nmat1 and mat2 shapes cannot be multiplied (77x2048 and 768x320)", "crash", "models-mismatch"),
@@ -114,7 +120,22 @@ WORDS = [
     ("GGUF is slow with two LoRAs", "slow", "gguf"),
     ("It hangs for minutes in VAE Decode", "slow", "decoding"),
     ("The low noise step takes 4 times longer, and VRAM is maxed out", "slow", "card-full"),
-    ("Since the last update everything is slower", "slow", "dynamic-vram"),
+    ("Since the last update everything is slower", "slow", "slow-since-update"),
+    ("It worked until last week. Now: 'NoneType' object has no attribute 'to'", "crash", "regression"),
+    ("A step went from 2 s/it to 40 s/it", "slow", "no-sign"),
+    ("It is stuck, and the black window says pause", "crash", "memory"),
+    ("The PC freezes and then the whole machine reboots", "slow", "power"),
+    ("My video is blurry with the GGUF model on my Radeon", "black", "sampling"),
+    ("Comfy Desktop does not start, its window closes at once", "crash", "desktop"),
+    ("The server runs, but I cannot open the page", "crash", "page"),
+    ("With Nodes 2.0 my sliders are gone", "crash", "new-look"),
+    ("ComfyUI fails to update and stays on version 0.9", "crash", "not-updated"),
+    ("The Manager is unable to install this pack", "crash", "not-installed"),
+    ("It hangs at fetching the ComfyRegistry", "slow", "manager-offline"),
+    ("VRAM is not freed after a job", "crash", "kept-on-card"),
+    ("One LoRA makes it fail", "crash", "models-mismatch"),
+    ("The pack fails with newer versions of kornia", "crash", "newer-library"),
+    ("Masks come back shifted by one row", "crash", "out-of-step"),
 ]
 
 
@@ -173,7 +194,7 @@ BROKEN_PACK = trace("KeyError: 'x'", "/nodes.py:load_custom_node", PACK) + "0.1 
     [
         ("I get mat1 and mat2 shapes cannot be multiplied, an error", job(DONE, early=XFORMERS), "models-mismatch"),
         ("I get reconnecting when I queue a video", job(DONE, early=BROKEN_PACK), "memory"),
-        ("My mask editor is broken since the update", job(DONE, attention="sage"), "out-of-step"),
+        ("My upscaler is broken since the update", job(DONE, attention="sage"), "regression"),
         ("ImportError: cannot import name 'A' from 'timm'", banner() + BROKEN_PACK, "libraries"),
         ("### Expected Behavior\nMy image is black", job(DONE, attention="sage"), "sage"),
         ("GGUF is slow for me", banner() + BROKEN_PACK, "gguf"),
@@ -189,6 +210,44 @@ def test_what_the_user_writes_about_leads_over_the_logs_asides(words, log, first
 def test_a_known_cause_in_the_users_words_leads_over_a_pack_that_does_not_load():
     found = diagnose(f"My loader says: Error while deserializing header\n{START}\n{banner()}{BROKEN_PACK}")
     assert found.headline == "A model file is damaged"
+
+
+@pytest.mark.parametrize(
+    ("words", "first", "sureness"),
+    [
+        ("My video is blurry. It is fine when I disable Sage.", "sage", "likely"),
+        ("The job fails. Without --fast it works.", "fast", "likely"),
+        ("My video is black. I tried disabling Sage, with the same result.", "speed-ups", "guess"),
+        ("My video is black. I tried without Sage and it does not work either.", "speed-ups", "guess"),
+    ],
+    ids=range(4),
+)
+def test_what_the_user_has_tried_counts_for_or_against_a_suspect(words, first, sureness):
+    found = diagnose(words).suspects[0]
+    assert (found.id, found.sureness) == (first, sureness)
+
+
+def test_what_a_form_expects_does_not_name_the_symptom():
+    form = "### Expected Behavior\nA video with little noise\n### Actual Behavior\nThe server crashes"
+    assert diagnose(form).symptom == "crash"
+
+
+def test_a_remark_between_two_parts_of_a_log_is_read():
+    found = diagnose(f"Please look at this.\n{START}\nBut my pictures come out black\n{job(DONE)}")
+    assert found.symptom == "black"
+
+
+@pytest.mark.parametrize(
+    ("error", "frames", "first"),
+    [
+        ("ModuleNotFoundError: No module named 'some_library'", [PACK], "requirements"),
+        ("FileNotFoundError: No such file: 'D:/custom_nodes/some-pack/__init__.py'", [], "pack-incomplete"),
+    ],
+    ids=range(2),
+)
+def test_an_error_that_was_pasted_without_its_run_is_no_aside(error, frames, first):
+    log = trace(error, "/nodes.py:load_custom_node", *frames)
+    assert diagnose(f"I get an error and I am lost.\n{log}").suspects[0].id == first
 
 
 def test_a_pack_that_only_passes_an_error_on_is_not_blamed():
