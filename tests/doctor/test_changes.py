@@ -11,8 +11,10 @@ import pytest
 from app.comfy.launchers import read_launcher
 from app.comfy.layout import locate
 from app.core.events import Monitor
+from app.doctor.good_job import has_worked_as_it_is
 from app.jobs.doctor import diagnose_folder
 from app.jobs.help_report import help_report
+from app.jobs.inspect import load_machine
 from app.jobs.repair import propose_repair, repair
 from app.jobs.undo import undo
 from sageup_node.events import RunningJob
@@ -68,6 +70,12 @@ def worked(pc, monkeypatch):
         install.recorder._reader.join()
     end_job(install, ending="success")
     return install
+
+
+def test_an_install_has_worked_as_it_is_until_something_changes(worked):
+    assert has_worked_as_it_is(load_machine(worked.root))
+    touch(worked.root / "ComfyUI", "custom_nodes/new-pack/__init__.py")
+    assert not has_worked_as_it_is(load_machine(worked.root))
 
 
 def test_a_folder_is_healthy_only_while_it_is_as_the_last_good_job_left_it(worked):

@@ -135,6 +135,8 @@ WORDS = [
     ("VRAM is not freed after a job", "crash", "kept-on-card"),
     ("One LoRA makes it fail", "crash", "models-mismatch"),
     ("The pack fails with newer versions of kornia", "crash", "newer-library"),
+    ("The Florence node does not work for me", "crash", "newer-library"),
+    ("Since the update the canvas lags", "slow", "page"),
     ("Masks come back shifted by one row", "crash", "out-of-step"),
 ]
 
