@@ -16,11 +16,12 @@ from app.doctor.logs.banner import Banner, read_banner
 from app.doctor.logs.failures import Failures, find_failures
 from app.doctor.logs.lines import Line
 from app.doctor.logs.log import Log
+from app.doctor.logs.meant import SWITCHED_OFF, asserted
 from app.doctor.logs.order import Order, order_of_above
 from app.doctor.logs.phrases import plain
 from app.doctor.logs.reflow import unflattened
 from app.doctor.logs.runs import Run, last_run
-from app.doctor.logs.told import ROUTINE, asserted, is_prose, told_lines
+from app.doctor.logs.told import ROUTINE, introduces_a_log, is_prose, told_lines
 from app.doctor.outcome import Outcome
 from app.doctor.owners import OwnerKind, blame
 from app.doctor.signs import Sighting, Sign, sightings, signs
@@ -83,12 +84,14 @@ def read_log(blocks: Iterable[list[Line]], rules: Rules, card: Gpu | None = None
 def _with_words(reading: Reading, told: list[str]) -> Reading:
     """What the user wrote names the symptom, unless the log shows a failure."""
     symptom, words, error = reading.symptom, asserted(told), reading.clues.error
-    printed = "\n".join(line for line in reading.clues.run.split("\n") if line not in told)
+    flags = SWITCHED_OFF.findall(" ".join(told))
+    printed = "\n".join([*(line for line in reading.clues.run.split("\n") if line not in told), *flags])
     # Nobody writes to the doctor, without so much as a log, to say that all is well.
     shows_a_run = any(map(ROUTINE.search, printed.split("\n")))
     has_a_log = bool(reading.causes) or shows_a_run
     is_a_complaint = not has_a_log and (is_prose(words) or words.endswith("?") or _A_SENTENCE.match(words) is not None)
     is_a_failure = not reading.has_started and (is_a_complaint or is_an_error(words))
+    is_a_failure |= symptom is None and not reading.unknown and introduces_a_log(told)
     named = symptom_told(words) or (Symptom.CRASH if is_a_failure else None)
     # An error that was pasted without its run was picked out on purpose.
     is_aside = named is not None and shows_a_run and _is_about_something_else(reading, named, words)

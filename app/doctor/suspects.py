@@ -17,7 +17,7 @@ from app.core.resources import resource_path
 from app.doctor.changes import Change, ChangeKind
 from app.doctor.clues import Clues
 from app.doctor.fitting import fitted
-from app.doctor.logs.told import blamed
+from app.doctor.logs.meant import blamed
 from app.doctor.owners import OwnerKind
 from app.doctor.signs import Condition, conditions_of
 from app.doctor.symptoms import Symptom

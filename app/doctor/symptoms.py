@@ -41,15 +41,15 @@ _WORDS_OF = {
         r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y|green)\b"
         r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|blurr|mosaic|oversaturat"
         r"|flicker|washed.out|colou?rs? (shift|chang)|black (block|bar|patch|spot|line)"
-        r"|grainy|gibberish|deformed|ghosting|overexposed|\bburne?[dt]\b"
+        r"|grainy|gibberish|\btint(ed)?\b|\bhue\b|colou?r cast|deformed|ghosting|overexposed|\bburne?[dt]\b"
         rf"|(bad|poor|low|worse|degraded) quality|quality (\w+ )?(drop|loss|degrad|worse)|{_RESULT} black"
-        rf"|{_RESULT} (\w+ ){{0,2}}(wrong|different|corrupt|weird|terrible|worse|doesn't look)"
+        rf"|{_RESULT} (\w+ ){{0,3}}(wrong|different|corrupt|weird|messy|terrible|worse|doesn't look)"
         r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
         rf"|{_RESULT}\b.{{0,40}}(not (as|what i) expected|incorrect|unexpected|nothing like)"
         r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|模糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
     ),
     Symptom.SLOW: re.compile(
-        rf"\bslow|{_STUCK.pattern}"
+        rf"\bslo+w|(spill|overflow|us)\w* (\w+ ){{0,3}}shared (gpu |video )?memory|{_STUCK.pattern}"
         r"|\b(to|now|only|at) ~?[\d.]+ ?(s|sec\w*)/it|\b(doubled|tripled)\b"
         r"|\bre-?load(s|ing) (the )?model|models? re-?load"
         r"|went (up )?(from|to) \d+ ?(s|sec\w*|min\w*)\b|gpu (usage|util\w*) (\w+ ){0,2}(only|low|[0-3]?\d ?%)"

@@ -71,6 +71,8 @@ ERRORS = [
     ("picture-size", "Exception: ffmpeg says: width not divisible by 2", PACK),
     ("driver", "RuntimeError: CUDA error: the launch timed out and was terminated", CORE),
     ("half-updated", "AttributeError: function 'set_room' not found", "comfy_aimdo/control.py"),
+    ("pack", "KeyError: 'text_encoders'", "/custom_nodes/some-pack/t5.py:INPUT_TYPES"),
+    ("not-a-checkpoint", "RuntimeError: Could not detect model type of: D:/models/checkpoints/a.sft", "/comfy/sd.py"),
 ]
 WORDS = [
     ("KSampler\nmat1 and mat2 shapes cannot be multiplied (77x2048 and 768x320)", "crash", "models-mismatch"),
@@ -102,7 +104,7 @@ WORDS = [
     ("The pictures that I get are not as expected", "black", "sampling"),
     ("ComfyUI will not start: No module named 'comfy.newer'", "crash", "half-updated"),
     ("Node 'Some Upscaler' not found.", "crash", "node-absent"),
-    ("There is an error at the sampler", "crash", "models-mismatch"),
+    ("There is an error at the sampler", "crash", "out-of-step"),
     ("My whole PC freezes on the third video", "slow", "kept-in-memory"),
     ("Why does my mask come back shifted?", "crash", "out-of-step"),
     ("It fails since I put in Triton", "crash", "triton"),
@@ -138,6 +140,15 @@ WORDS = [
     ("The Florence node does not work for me", "crash", "newer-library"),
     ("Since the update the canvas lags", "slow", "page"),
     ("Masks come back shifted by one row", "crash", "out-of-step"),
+    ("The LoRA has no effect at all", "black", "lora-unread"),
+    ("The node is missing even though I installed its pack", "crash", "node-hidden"),
+    ("Import failed since the last update", "crash", "regression"),
+    ("run_cpu.bat works, the other start file fails", "crash", "new-card"),
+    ("The audio is distorted with the int8 model", "black", "sampling"),
+    ("The job is slow on my 6 GB VRAM card", "slow", "card-full"),
+    ("ComfyUI cannot be opened, it is stuck", "slow", "start"),
+    ("Python process exited with code 1", "crash", "environment"),
+    ("用了Q5以后很慢", "slow", "gguf"),
 ]
 
 
