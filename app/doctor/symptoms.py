@@ -37,11 +37,12 @@ _STUCK = re.compile(r"\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall|卡住|卡�
 _WORDS_OF = {
     Symptom.BLACK: re.compile(
         rf"(black|blank|gr[ae]y|green|brown|white|corrupt\w*|broken|weird|strange|bad|wrong|awful|poor) {_RESULT}"
+        rf"|{_RESULT}\b[^.\n]{{0,40}}\bblack\b(?![ -](window|forest|console))"
         r"|black screen|\bnans?\b|(?<!screen )(?<!monitor )(?<!display )"
         r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y|green)\b"
-        r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|blurr|mosaic|oversaturat"
+        r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|\bblur|mosaic|oversaturat"
         r"|flicker|washed.out|colou?rs? (shift|chang)|black (block|bar|patch|spot|line)"
-        r"|grainy|gibberish|\btint(ed)?\b|\bhue\b|colou?r cast|deformed|ghosting|overexposed|\bburne?[dt]\b"
+        r"|grainy|gibberish|\btint(ed)?\b|\bhue\b|colou?r cast|deformed|\bghost|overexposed|\bburne?[dt]\b"
         rf"|(bad|poor|low|worse|degraded) quality|quality (\w+ )?(drop|loss|degrad|worse)|{_RESULT} black"
         rf"|{_RESULT} (\w+ ){{0,3}}(wrong|different|corrupt|weird|messy|terrible|worse|doesn't look)"
         r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
@@ -71,6 +72,9 @@ _FAILS = re.compile(
     r"|报错|報錯|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
 )
 """People say this of any trouble, so it yields to words that say which."""
+_OF_THE_RESULT = re.compile(r".*\b((generat|render|output|result)\w* (image|picture|video)s?|results|the result)\b")
+_NO_RESULT = re.compile(r"error|exception|\bfail|\bsav(e|ing)|folder|\bno (out|res)|\b(can|un)(not|'t|able)|报错")
+"""The words for a spoilt picture are endless, so any first line about a result that was made counts as such."""
 
 
 def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Symptom | None:
@@ -95,7 +99,11 @@ def symptom_told(words: str) -> Symptom | None:
     if ENDED.search(words):  # to its user, a ComfyUI that has closed looks stuck
         words = _STUCK.sub("", words)
     named = [(match.start(), symptom) for symptom, pattern in _WORDS_OF.items() if (match := pattern.search(words))]
-    return min(named)[1] if named else Symptom.CRASH if _FAILS.search(words) else None
+    if named:
+        return min(named)[1]
+    if _OF_THE_RESULT.match(words) and not _NO_RESULT.search(words):
+        return Symptom.BLACK
+    return Symptom.CRASH if _FAILS.search(words) else None
 
 
 def shows_nan(text: str) -> bool:

@@ -148,6 +148,12 @@ WORDS = [
     ("The job is slow on my 6 GB VRAM card", "slow", "card-full"),
     ("ComfyUI cannot be opened, it is stuck", "slow", "start"),
     ("Python process exited with code 1", "crash", "environment"),
+    ("The video that I made came back in black", "black", "speed-ups"),
+    ("The generated videos look like jelly", "black", "sampling"),
+    ("The installation gets stuck. I have the newest drivers", "slow", "installer"),
+    ("Value not in list: type: 'newer' not in (list of length 20)", "crash", "choice-absent"),
+    ("WanVideo says size of tensor a (45) must match. Other files run out of memory", "crash", "picture-size"),
+    ("CUDA error: misaligned address\nCompile with DSA to enable device-side assertions.", "crash", "own-kernels"),
     ("用了Q5以后很慢", "slow", "gguf"),
 ]
 

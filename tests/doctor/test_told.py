@@ -18,6 +18,8 @@ SURROUNDINGS = {
     "flags": "I start it with --disable-xformers --disable-pinned-memory",
     "tried": "I tried SageAttention, and also xformers.",
     "tried-list": "What I have tried:\n- switching to xformers\n- the nvfp4 file",
+    "warning": "D:/comfy/attention.py:3: UserWarning: Torch was not compiled with flash attention.",
+    "start-file": "If you see this and ComfyUI did not start try updating your Nvidia Drivers",
     "log": f"### Logs\n```\nsetup plugin alembic.autogenerate.tables\n{MODERN}```",
 }
 

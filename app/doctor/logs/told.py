@@ -39,7 +39,10 @@ _OF_THE_SETUP = re.compile(
     rf"[-*| ]*({_PART_OF_THE_PC})( \w+)?\** ?[:|](?!.*(error|fail|not |n't))|[-* ]*(({VERSION.pattern})\W*)+$"
 )
 """A list of what is installed names Sage, Triton and the driver without finding fault with them."""
-_CODE = re.compile(r"[\w.]+ = \S+\(|return \S+\(")
+_PRINTED = re.compile(
+    r"[\w.]+ = \S+\(|return \S+\(|\S+\.py:\d+: \w*warning: |was node suite|.*if you see this and comfyui did not start"
+)
+"""Code, warnings and the start file's last words come along with much that is pasted."""
 BEFORE_A_LOG = re.compile(r"'''\w*$|#+ (debug )?logs?$")
 _ASKS_IF_WELL = re.compile(r"\b(is|does) (\w+ ){1,3}(well|ok|okay|fine|good|normal|right|correct)\b[^.\n]*\?")
 _EXPECTED = re.compile(r"#+ expected behaviou?r")
@@ -57,8 +60,12 @@ def told_lines(pasted: list[Line]) -> list[str]:
         remark = next((at for at, line in enumerate(below) if _PERSONAL.search(line)), len(below))
         between = [line for line in lines[printed[0] : printed[-1]] if printed[0] and _is_a_remark(line)]
         lines = [*lines[: printed[0]], *between, *below[remark:]]
-    said = [line for line in _with_hopes_last(lines[:_MOST_LINES]) if not (_OF_A_FORM.match(line) or _CODE.match(line))]
-    return [line for at, line in enumerate(said) if line and not (at and _OF_THE_SETUP.match(line[:LONGEST_LINE]))]
+    said = [line for line in _with_hopes_last(lines[:_MOST_LINES]) if line and not _OF_A_FORM.match(line)]
+    return [
+        line
+        for at, line in enumerate(said)
+        if not (_PRINTED.match(line) or (at and _OF_THE_SETUP.match(line[:LONGEST_LINE])))
+    ]
 
 
 def introduces_a_log(told: list[str]) -> bool:
