@@ -47,7 +47,7 @@ _WORDS_OF = {
         rf"|{_RESULT} (\w+ ){{0,3}}(wrong|different|corrupt|weird|messy|terrible|worse|doesn't look)"
         r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
         rf"|{_RESULT}\b.{{0,40}}(not (as|what i) expected|incorrect|unexpected|nothing like)"
-        r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|模糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
+        r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
     ),
     Symptom.SLOW: re.compile(
         rf"\bslo+w|(spill|overflow|us)\w* (\w+ ){{0,3}}shared (gpu |video )?memory|{_STUCK.pattern}"
@@ -59,7 +59,7 @@ _WORDS_OF = {
         r"|times? (\w+ )?(increas|doubl|by \w+ times)"
         r"|(\dx|times) (longer|more time|as long)|\blag(s|gy|ging)\b|sluggish|low gpu (usage|util)"
         r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|faster|speed (diff|gain|boost|improv|incr))|same speed"
-        r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|runs on) (only )?(my |the )?cpu"
+        r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|run(s|ning) on) (only )?(my |the )?cpu"
         r"|慢|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
     ),
     Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)"),
@@ -69,7 +69,7 @@ _FAILS = re.compile(
     r"|(not|n['´]t|\b(ca|wo|do|does)nt|unable to|no longer) (\w+ )?"
     r"(start|launch|open|load|work|run|install|move|show|display|appear|recogni[sz]|connect|update|import|save|find|use)"
     r"|\b(problem|issue|bug|wrong|trouble|gone)\b|after (\w+ ){0,2}updat"
-    r"|报错|報錯|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
+    r"|报错|報錯|有问题|有問題|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
 )
 """People say this of any trouble, so it yields to words that say which."""
 _OF_THE_RESULT = re.compile(r".*\b((generat|render|output|result)\w* (image|picture|video)s?|results|the result)\b")

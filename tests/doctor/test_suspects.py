@@ -154,6 +154,11 @@ WORDS = [
     ("Value not in list: type: 'newer' not in (list of length 20)", "crash", "choice-absent"),
     ("WanVideo says size of tensor a (45) must match. Other files run out of memory", "crash", "picture-size"),
     ("CUDA error: misaligned address\nCompile with DSA to enable device-side assertions.", "crash", "own-kernels"),
+    ("mat1 and mat2 shapes cannot be multiplied (257x1280 and 1152x12288)", "crash", "wrong-vision"),
+    ("My onnx pose node is running on the CPU", "slow", "onnx"),
+    ("SomePreprocessor\nFailed to parse ONNX model", "crash", "model-damaged"),
+    ("The ReActor nodes are missing", "crash", "unbuilt"),
+    ("It is slow with TeaCache, and the previous version was working", "slow", "slow-since-update"),
     ("用了Q5以后很慢", "slow", "gguf"),
 ]
 
@@ -235,11 +240,12 @@ def test_a_known_cause_in_the_users_words_leads_over_a_pack_that_does_not_load()
     ("words", "first", "sureness"),
     [
         ("My video is blurry. It is fine when I disable Sage.", "sage", "likely"),
+        ("My video is black. Without custom nodes it works.", "out-of-step", "likely"),
         ("The job fails. Without --fast it works.", "fast", "likely"),
         ("My video is black. I tried disabling Sage, with the same result.", "speed-ups", "guess"),
         ("My video is black. I tried without Sage and it does not work either.", "speed-ups", "guess"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_the_user_has_tried_counts_for_or_against_a_suspect(words, first, sureness):
     found = diagnose(words).suspects[0]

@@ -22,7 +22,7 @@ _IS_CURED = (
 )
 _TRIED_IN_VAIN = re.compile(rf"\b(?:tried|even|also)(?: \w+){{0,2}} {_LEAVING_OUT}{_PART}(?![^.\n]*{_IS_CURED})")
 _TRIED_TOGETHER = re.compile(
-    r"\btried\b[^.\n]{0,30}:?\**(\n([-*] |\d\W).*){2,}"  # a list
+    r"\btried\b(?! to )[^.\n]{0,30}:?\**(\n([-*] |\d\W).*){2,}"  # a list
     r"|\btried (?!to )[^\n]{0,120}?(\band also\b.*|with (and|or) without.*|no (avail|change|difference|luck)|n't help)"
 )
 SWITCHED_OFF = re.compile(r"--disable-[\w-]+")
