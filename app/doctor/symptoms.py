@@ -17,7 +17,7 @@ _BLACK = re.compile(
     r"|nansexception|tensor with all nans|black (image|output|frames?) (detected|will be)"
 )
 _READS_A_FILE = re.compile(r"model_type \w|model weight dtype|load device: ")
-_NOT_MEANT = re.compile(r"(?m)^.*warning\W*:.*|(might|may|will) (\w+ ){0,3}slow\w*|(high|low).noise|slow.?mo")
+_NOT_MEANT = re.compile(r"(?m)^.*warning\W*:.*|(might|may|will) (\w+ ){0,3}slow\w*|(high|low).noise|slow(?=.?mo)")
 _ENDED_UNASKED = re.compile(r"press any key|>pause$|^killed$|segmentation fault|core dumped|exited with code [1-9]")
 
 
@@ -33,28 +33,34 @@ class Symptom(StrEnum):
 
 
 _RESULT = r"(image|picture|output|video|frame|result|square|preview|generation|render)s?"
+_STUCK = re.compile(r"\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall|卡住|卡在|卡死")
 _WORDS_OF = {
     Symptom.BLACK: re.compile(
         rf"(black|blank|gr[ae]y|green|brown|white|corrupt\w*|broken|weird|strange|bad|wrong|awful|poor) {_RESULT}"
+        rf"|{_RESULT}\b[^.\n]{{0,40}}\bblack\b(?![ -](window|forest|console))"
         r"|black screen|\bnans?\b|(?<!screen )(?<!monitor )(?<!display )"
-        r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y)\b"
-        r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|blurr|mosaic|oversaturat"
-        r"|flicker|washed.out|colou?r shift|grainy|gibberish|deformed|ghosting|overexposed|\bburne?[dt]\b"
+        r"\b(is|are|out|turn\w*|go\w*|all|just|only|pure|solid|always|\w+ly) (black|blank|gr[ae]y|green)\b"
+        r"|\bnois[ey]\b|\bstatic\b(?![/_])|garbled|garbage|artifact|distort|pixel(at| sal)|\bblur|mosaic|oversaturat"
+        r"|flicker|washed.out|colou?rs? (shift|chang)|black (block|bar|patch|spot|line)"
+        r"|grainy|gibberish|\btint(ed)?\b|\bhue\b|colou?r cast|deformed|\bghost|overexposed|\bburne?[dt]\b"
         rf"|(bad|poor|low|worse|degraded) quality|quality (\w+ )?(drop|loss|degrad|worse)|{_RESULT} black"
-        rf"|{_RESULT} (\w+ ){{0,2}}(wrong|different|corrupt|weird|terrible|worse|doesn't look)"
-        r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input)|\bno effect"
+        rf"|{_RESULT} (\w+ ){{0,3}}(wrong|different|corrupt|weird|messy|terrible|worse|doesn't look)"
+        r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
         rf"|{_RESULT}\b.{{0,40}}(not (as|what i) expected|incorrect|unexpected|nothing like)"
-        r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|模糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
+        r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
     ),
     Symptom.SLOW: re.compile(
-        r"\bslow|\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall"
+        rf"\bslo+w|(spill|overflow|us)\w* (\w+ ){{0,3}}shared (gpu |video )?memory|{_STUCK.pattern}"
+        r"|\b(to|now|only|at) ~?[\d.]+ ?(s|sec\w*)/it|\b(doubled|tripled)\b"
+        r"|\bre-?load(s|ing) (the )?model|models? re-?load"
+        r"|went (up )?(from|to) \d+ ?(s|sec\w*|min\w*)\b|gpu (usage|util\w*) (\w+ ){0,2}(only|low|[0-3]?\d ?%)"
         r"|(tak\w+|took) (\w+ ){0,3}(long|forever|ages|hours?|min|much time)"
         r"|(speed|performance) (\w+ )?(drop|regress|degrad|decreas|loss|issue)"
         r"|times? (\w+ )?(increas|doubl|by \w+ times)"
         r"|(\dx|times) (longer|more time|as long)|\blag(s|gy|ging)\b|sluggish|low gpu (usage|util)"
         r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|faster|speed (diff|gain|boost|improv|incr))|same speed"
-        r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|runs on) (only )?(my |the )?cpu"
-        r"|慢|卡住|卡在|卡死|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
+        r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|run(s|ning) on) (only )?(my |the )?cpu"
+        r"|慢|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
     ),
     Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)"),
 }
@@ -63,9 +69,12 @@ _FAILS = re.compile(
     r"|(not|n['´]t|\b(ca|wo|do|does)nt|unable to|no longer) (\w+ )?"
     r"(start|launch|open|load|work|run|install|move|show|display|appear|recogni[sz]|connect|update|import|save|find|use)"
     r"|\b(problem|issue|bug|wrong|trouble|gone)\b|after (\w+ ){0,2}updat"
-    r"|报错|報錯|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
+    r"|报错|報錯|有问题|有問題|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
 )
 """People say this of any trouble, so it yields to words that say which."""
+_OF_THE_RESULT = re.compile(r".*\b((generat|render|output|result)\w* (image|picture|video)s?|results|the result)\b")
+_NO_RESULT = re.compile(r"error|exception|\bfail|\bsav(e|ing)|folder|\bno (out|res)|\b(can|un)(not|'t|able)|报错")
+"""The words for a spoilt picture are endless, so any first line about a result that was made counts as such."""
 
 
 def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Symptom | None:
@@ -87,8 +96,14 @@ def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Sympt
 def symptom_told(words: str) -> Symptom | None:
     """The first that the user names. A stuck job is a slow one, and a picture that is spoilt counts as black."""
     words = _NOT_MEANT.sub("", words)
+    if ENDED.search(words):  # to its user, a ComfyUI that has closed looks stuck
+        words = _STUCK.sub("", words)
     named = [(match.start(), symptom) for symptom, pattern in _WORDS_OF.items() if (match := pattern.search(words))]
-    return min(named)[1] if named else Symptom.CRASH if _FAILS.search(words) else None
+    if named:
+        return min(named)[1]
+    if _OF_THE_RESULT.match(words) and not _NO_RESULT.search(words):
+        return Symptom.BLACK
+    return Symptom.CRASH if _FAILS.search(words) else None
 
 
 def shows_nan(text: str) -> bool:
