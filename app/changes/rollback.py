@@ -156,9 +156,8 @@ class _Pass:
 
         for source, target in moved:
             self._sort(target, source, source, fate)
-        remains = [
-            path for path in tree.find_all(outdated) if not (tree.is_folder(path) or tree.key(path) in self._claimed)
-        ]
+        needed = self._claimed | self._claimed_folders  # a newcomer's files may lie behind a link of the old package
+        remains = [path for path in tree.find_all(outdated) if not (tree.is_folder(path) or tree.key(path) in needed)]
         for path in sorted(remains):
             self._mover.keep(path, path)
         for folder in sorted(ancestors(outdated) - own_folders(self._expected.site), reverse=True):
@@ -264,6 +263,7 @@ class _Pass:
         if not outdated:
             return outdated
         others = self._claims(one for one in self._owners.distributions if one.name not in names)
+        others |= ancestors(others)
         return {file for file in outdated if tree.key(file) not in others}
 
     def _is_overwritten(self, file: str) -> bool:

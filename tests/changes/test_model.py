@@ -8,7 +8,7 @@ from app.changes import fingerprints, work_folder
 from tests.support.lived_in import run_sequence
 
 pytestmark = pytest.mark.usefixtures("quick")
-SEEDS = [*range(30), 225, 2173]  # the last two once left versions mixed
+SEEDS = [*range(30), 225, 2173, 10848, 12528]  # the last four once left versions mixed, or a package without its link
 
 
 def test_nothing_is_lost_or_mixed_and_undone_is_true(tmp_path):
