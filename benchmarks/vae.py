@@ -23,9 +23,10 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "app/kernels_bundle")]
 
 from sageup_kernels.jit.timing import median_ms  # noqa: E402
+from sageup_kernels.ops.conv import api  # noqa: E402
 from sageup_kernels.ops.conv.api import Layer, operand_type, prepare  # noqa: E402
 from sageup_kernels.ops.conv.layers import Norm, Shape  # noqa: E402
-from sageup_kernels.ops.conv.variants import TILINGS  # noqa: E402
+from sageup_kernels.ops.conv.variants import TILINGS, layer_variant  # noqa: E402
 from sageup_protocol.profile import PROFILE_FILE  # noqa: E402
 from sageup_runtime.conv import coding  # noqa: E402
 from sageup_runtime.conv.choices import Choices  # noqa: E402
@@ -86,7 +87,7 @@ def time_layers():
     except ImportError:
         fp16_conv3d = None
     ours = [f"{kind} {tiling.rows} x {tiling.warps}" for kind in ("bf16", "INT8") for tiling in TILINGS]
-    header("Tera-operations a second", "cuDNN", "comfy-kitchen", *ours, "Norm to bf16, INT8 (TB/s)")
+    header("Tera-operations a second", "cuDNN", "comfy-kitchen", *ours, "bf16 as chosen", "Norm to bf16, INT8 (TB/s)")
     for shape, height, width in LAYERS:
         x = torch.randn(shape.time_taps, height, width, shape.ins, device="cuda").bfloat16()
         weight = (torch.randn(shape.source_shape, device="cuda") / 50).bfloat16()
@@ -104,8 +105,11 @@ def time_layers():
             moved = x[0].nbytes * (1 + (shape.time_taps == 1)) + norm()[0].nbytes
             norms.append(f"{moved / median_ms(norm, 10) / 1e9:.2f}")
             window, residual = prepare(list(x), operand, Norm(0, 1e-6)), [x[0].clone()]
-            layers = [Layer(shape, weight, None, operand, after_norm=True, tiling=tiling) for tiling in TILINGS]
+            with patch.object(api, "layer_variant", lambda _arch, *rest: layer_variant(89, *rest)):  # never wgmma
+                layers = [Layer(shape, weight, None, operand, after_norm=True, tiling=tiling) for tiling in TILINGS]
             works += [partial(layer, [window], residual) for layer in layers]
+        chosen = Layer(shape, weight, None, operand_type(x.dtype, False), after_norm=True)
+        works.append(partial(chosen, [list(x)], residual))
         operations = 2 * height * width * shape.packed_weights
         rates = [f"{operations / median_ms(work, 20) / 1e9:.0f}" if work else "" for work in works]
         row(f"{shape.ins} channels, {9 * shape.time_taps} taps, {width} x {height}", *rates, ", ".join(norms))

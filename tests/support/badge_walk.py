@@ -11,7 +11,7 @@ from sageup_protocol.profile import PROFILE_FILE
 from tests.support.world import command_says
 
 ON_A_CARD = Path(__file__).parents[1] / "cases/card-records"
-"""What the node wrote of five jobs on an H200."""
+"""What the node wrote of five jobs on an H100."""
 _OF_TEST = {"none": "untested", "other card": "other-card"}
 _OF_JOB = {"graph off": "graph-off", "graph absent": "graph-unmet"}
 _REMARKS = {"cached": "ComfyUI remembered", "fail": "error in the node pause", "cancel": "was cancelled"}

@@ -155,6 +155,8 @@ def test_a_call_that_would_gain_nothing_is_left_to_comfyui(node, picture_vae, mo
     monkeypatch.setattr("sageup_runtime.conv.choices._HOST_MS", 1e30)
     ours, theirs, uses = both(node, lambda: picture_vae.decode(torch.ones(1, 16, 2, 2)))
     assert uses == {"vae": "small"} and torch.equal(ours, theirs)
+    monkeypatch.delattr("sageup_node.comfy.vaes.serving.expect_unpatched")  # from now on the model is not even read
+    assert both(node, lambda: picture_vae.decode(torch.ones(1, 16, 2, 2)))[2] == {"vae": "small"}
 
 
 def fail_at(monkeypatch, call, error):

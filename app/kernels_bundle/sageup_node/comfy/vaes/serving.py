@@ -40,15 +40,14 @@ def serve(call: VaeCall, choices: Choices) -> tuple[torch.Tensor, list[LayerWork
     # Later cards run a VAE in fp32 only where the user has asked for it.
     expect(clips.dtype != torch.float32 or gpu.arch < 80, "been set to fp32")
     expect(not torch.is_autocast_enabled() or clips.dtype == torch.get_autocast_dtype("cuda"), "mixed types")
-    expect_unpatched(call.model)
-    coder = call.describe(call.model, call.device)
-    proofs, kind = _proofs.setdefault(call.model, {}), (coder.judged_channels, clips.dtype, clips.shape[2] > 1)
+    proofs, kind = _proofs.setdefault(call.model, {}), (clips.shape[1], clips.dtype, clips.shape[2] > 1)
     if kind not in proofs:
-        proofs[kind] = _prove(call, coder, gpu, choices)
+        proofs[kind] = _prove(call, _described(call), gpu, choices)
     expect(proofs[kind], "a result that ours does not match")
     expected = [(one.shape, one.multiplications * clips[0, 0].numel()) for one in proofs[kind] or ()]
     if not choices.is_worth_its_launches(expected, len(clips)):
-        raise TooSmall
+        raise TooSmall  # before the model is read, which would itself slow so small a call
+    coder = _described(call)
     tries_int8 = choices.int8_is_worth_its_check(expected)
     if tries_int8 and (share := fresh_share(coder, clips[0])) < 1:
         tries_int8 = choices.int8_is_worth_its_check((shape, share * work) for shape, work in expected)
@@ -64,6 +63,11 @@ def serve(call: VaeCall, choices: Choices) -> tuple[torch.Tensor, list[LayerWork
     result = call.out if call.out is not None else results[0][None] if len(results) == 1 else torch.stack(results)
     expect(clips.dtype != torch.float32 or result.sum().isfinite(), "values beyond our range")
     return call.after(result.transpose(0, 2).contiguous() if together else result), work
+
+
+def _described(call: VaeCall) -> Coder:
+    expect_unpatched(call.model)
+    return call.describe(call.model, call.device)
 
 
 def _work_of(coder: Coder, run: Run, per: int = 1) -> list[LayerWork]:
