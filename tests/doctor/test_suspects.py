@@ -83,6 +83,7 @@ WORDS = [
     ("Comfy won't start any more, it just says pause", "crash", "start"),
     ("The menu is gone and the canvas doesn't load", "crash", "page"),
     ("It crashes since I got an RTX 5070", "crash", "new-card"),
+    ("My RTX 5080 crashes it, although CUDA 12.8 is installed", "crash", "new-card"),
     ("The nodes are missing when I open the workflow", "crash", "node-absent"),
     ("ComfyUI does not see my checkpoints", "crash", "not-listed"),
     ("LoadWanVideoSomething\nThis mode is not supported with two LoRAs, error", "crash", "node-says"),
