@@ -94,10 +94,10 @@ def test_what_a_log_leaves_in_doubt_is_said_even_while_sageup_is_off(open_app, p
     user.click("Install Sage")
     save_settings(user.session.overview.layout, NodeSettings(enabled=False))
     user.click("Doctor")
-    QGuiApplication.clipboard().setText("The model could not be read")
+    QGuiApplication.clipboard().setText("Skipping one invalid entry")
     user.click("Paste a log")
     assert OFF.headline in user.texts()
-    assert "This line may be a sign of trouble: The model could not be read" in user.reads()
+    assert "This line may be a sign of trouble: Skipping one invalid entry" in user.reads()
 
 
 def test_find_the_cause_says_how_long_it_takes_and_its_cure_leaves_a_flag_out(open_app, pc, monkeypatch):
