@@ -94,7 +94,7 @@ def test_what_a_log_leaves_in_doubt_is_said_even_while_sageup_is_off(open_app, p
     user.click("Install Sage")
     save_settings(user.session.overview.layout, NodeSettings(enabled=False))
     user.click("Doctor")
-    QGuiApplication.clipboard().setText("Skipping one invalid entry")
+    QGuiApplication.clipboard().setText("To see the GUI go to: http://127.0.0.1:8188\nSkipping one invalid entry")
     user.click("Paste a log")
     assert OFF.headline in user.texts()
     assert "This line may be a sign of trouble: Skipping one invalid entry" in user.reads()
