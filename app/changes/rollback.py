@@ -149,15 +149,16 @@ class _Pass:
         outdated = self._outdated_files()
 
         def fate(path: str) -> _Fate:
-            if tree.key(path) in self._claimed or tree.key(path) in self._claimed_folders:
+            if self._is_needed_by_newcomer(path):
                 # The newcomer's own file may have left with its folder, and have come back only in this pass.
                 return _Fate.KEEP if tree.find(path) or self._mover.exists(path) else _Fate.RETURN
             return _Fate.KEEP if path in outdated or self._is_in_another_python(path) else _Fate.RETURN
 
         for source, target in moved:
             self._sort(target, source, source, fate)
-        needed = self._claimed | self._claimed_folders  # a newcomer's files may lie behind a link of the old package
-        remains = [path for path in tree.find_all(outdated) if not (tree.is_folder(path) or tree.key(path) in needed)]
+        remains = [
+            path for path in tree.find_all(outdated) if not (tree.is_folder(path) or self._is_needed_by_newcomer(path))
+        ]
         for path in sorted(remains):
             self._mover.keep(path, path)
         for folder in sorted(ancestors(outdated) - own_folders(self._expected.site), reverse=True):
@@ -186,7 +187,7 @@ class _Pass:
 
     def _fate_of_arrival(self, top: str, arrived: set[str], path: str) -> _Fate:
         key = self._tree.key(path)
-        if key in self._claimed or key in self._claimed_folders:
+        if self._is_needed_by_newcomer(path):
             return _Fate.STAY
         if key in arrived and fingerprints.is_untouched(self._tree.path(path), self._marks[key]):
             return _Fate.RETURN
@@ -227,6 +228,11 @@ class _Pass:
             return all(map(tree.find, self._owners.recorded_paths(one)))
         # While the old package returns file by file, part of its folder is still saved.
         return any(map(self._is_saved, marks))
+
+    def _is_needed_by_newcomer(self, path: str) -> bool:
+        """As one of its files, or as a folder or a link that they lie behind."""
+        key = self._tree.key(path)
+        return key in self._claimed or key in self._claimed_folders
 
     def _is_saved(self, path: str) -> bool:
         holders = ({path} | ancestors([path])) & self._saved_at.keys()

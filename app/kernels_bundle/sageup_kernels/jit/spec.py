@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 OLDEST_ARCH = 75
+WGMMA_ARCH = 90
 PRELUDE = tuple(Path(__file__).with_name("cuda") / name for name in ("ptx.cuh", "basics.cuh"))
 """The sources that every module begins with."""
 WARPGROUPS = Path(__file__).with_name("cuda") / "warpgroups.cuh"

@@ -109,9 +109,8 @@ class Forecaster:
         if not math.isfinite(self._bend) or step.is_before_change or len(self._gap) >= step.longest_gap:
             return False
         newer = self._passes[-1].level
-        if (
-            newer - level < _SAME_LEVEL
-        ):  # as Heun's solver asks again with a better latent, of which a line knows nothing
+        # Heun's solver asks again at the same level with a better latent, of which a line knows nothing.
+        if newer - level < _SAME_LEVEL:
             return False
         self._owed += self._bend * self._reach(level) * stride / (_EARLY - min(level, 1.0))
         owed = self._owed * (_UNREPAIRED if step.is_last else 1)

@@ -10,8 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sageup_kernels.errors import UnsupportedCall
 from sageup_kernels.jit.card import card
+from sageup_kernels.jit.spec import WGMMA_ARCH
 from sageup_kernels.ops.attention.api import attention
-from sageup_kernels.ops.attention.variants import WGMMA_ARCH, WGMMA_HEAD_DIMS
+from sageup_kernels.ops.attention.variants import WGMMA_HEAD_DIMS
 from sageup_protocol.backends import BACKENDS
 from sageup_runtime.checks import Unavailable
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from sageup_kernels.ops.conv.convolution import Convolution
 from sageup_kernels.ops.conv.layers import Frame, Shape
-from sageup_kernels.ops.conv.run import Block, Layers, Run, all_blocks
-from sageup_kernels.ops.conv.strips import Strip, growth_of, strips_of
+from sageup_kernels.ops.conv.run import Block, Layers, Run, all_blocks, growth_of
+from sageup_kernels.ops.conv.strips import Strip, strips_of
 
 LEAST_DECIBELS = 48.0
 """Of the piece. The whole clip is to keep 45, though its rest may fare 3 dB worse."""

@@ -13,6 +13,10 @@ INLINE unsigned long long describe(u32 address, int group_bytes) {
 
 INLINE void begin_matrix_work() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_matrix_work() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+INLINE void finish_matrix_work() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// wgmma and bulk copies see a thread's writes to shared memory only after this and a barrier.
+INLINE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 struct Barrier {
   unsigned long long state;
@@ -21,6 +25,13 @@ struct Barrier {
   INLINE void wait(u32 parity) {
     asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done,[%0],%1; @!done bra again;}"
                  ::"r"(shared_address(this)), "r"(parity) : "memory");
+  }
+};
+
+template <int LENGTH> struct RingPosition {
+  u32 stage = 0, parity = 0;
+  INLINE void advance() {
+    if (++stage == LENGTH) stage = 0, parity ^= 1;
   }
 };
 

@@ -9,7 +9,7 @@ import torch
 
 from ...errors import UnsupportedCall
 from ...jit.card import Card
-from ...jit.spec import FLOAT_TYPES, Type
+from ...jit.spec import FLOAT_TYPES, WGMMA_ARCH, Type
 from ...jit.tilings import chosen
 from .schedule import Problem, Schedule
 from .sparse_schedule import MOST_KEYS, SparseSchedule
@@ -17,7 +17,6 @@ from .variants import (
     FAMILIES,
     LARGEST_HEAD_DIM,
     SPARSE_HEAD_DIMS,
-    WGMMA_ARCH,
     WGMMA_HEAD_DIMS,
     Tiling,
     Variant,

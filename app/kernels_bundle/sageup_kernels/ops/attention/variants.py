@@ -7,7 +7,6 @@ from pathlib import Path
 from ...jit.spec import PRELUDE, WARPGROUPS, Spec, Type, digest, shared_memory_limit
 
 FAMILIES = ("mma", "wgmma")
-WGMMA_ARCH = 90
 WGMMA_HEAD_DIMS = (64, 128)
 TUNED_HEAD_DIMS = (64, 128)
 SPARSE_HEAD_DIMS = (64, 128)

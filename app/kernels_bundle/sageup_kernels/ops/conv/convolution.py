@@ -1,6 +1,5 @@
 """The blocks that our kernels serve: a convolution, with the norm before it and the residual after it."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from ...jit.spec import FLOAT_TYPES, Spec, Type
 from .api import Layer, operand_type, prepare, variant_for
 from .cudnn import CudnnLayer, suits_cudnn
 from .layers import Frame, Norm, Shape
-from .run import AnyLayer, Block, Run, margins
+from .run import AnyLayer, Block, Run, growth_of, margins
 from .variants import MOST_FRAMES, PrepareVariant
 
 Parameters = Callable[[Frame], AbstractContextManager[tuple[Any, Any]]]
@@ -115,7 +114,7 @@ class Residual(Block):
 
     def __init__(self, main: Sequence[Block], skip: Sequence[Block] = ()) -> None:
         self._main, self._skip, self.parts = main, skip, (*main, *skip)
-        self.growth = math.prod(block.growth for block in main)
+        self.growth = growth_of(main)
 
     def margin(self, wanted: int) -> int:
         return max(margins(row, wanted)[0] for row in (self._main, self._skip))

@@ -1,5 +1,6 @@
 """Takes a clip through a row of blocks, a few frames at a time, so that little of it is in memory at once."""
 
+import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -39,6 +40,10 @@ def all_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         yield block
         yield from all_blocks(block.parts)
+
+
+def growth_of(blocks: Sequence[Block]) -> int:
+    return math.prod(block.growth for block in blocks)
 
 
 def margins(blocks: Sequence[Block], wanted: int = 0) -> list[int]:

@@ -3,7 +3,6 @@
 Each strip has as much of its neighbours as its layers can see, so unlike tiles they give the whole frame's result.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from .blocks import FrameByFrame
 from .layers import Frame
-from .run import Block, margins
+from .run import Block, growth_of, margins
 
 NARROWEST = 400
 """In pixels of the output. The margins of such a strip add about a tenth to its work."""
@@ -30,10 +29,6 @@ class _Crop(FrameByFrame):
 
     def make(self, frame: Frame) -> Frame:
         return frame[self.place].contiguous()
-
-
-def growth_of(blocks: Sequence[Block]) -> int:
-    return math.prod(block.growth for block in blocks)
 
 
 def strips_of(blocks: Sequence[Block], height: int, width: int) -> list[Strip]:

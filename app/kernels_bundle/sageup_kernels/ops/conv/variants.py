@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...jit.spec import PRELUDE, WARPGROUPS, Spec, Type, digest, divide_up, shared_memory_limit
+from ...jit.spec import PRELUDE, WARPGROUPS, WGMMA_ARCH, Spec, Type, digest, divide_up, shared_memory_limit
 
 MOST_FRAMES = 16
 INT8 = Type.NONE
@@ -112,7 +112,7 @@ def layer_variant(
     arch: int, stream: Type, operand: Type, in_channels: int, out_channels: int, side: int
 ) -> LayerVariant:
     steps = chunk_steps(operand, in_channels)
-    if arch == 90 and operand == stream and not (out_channels % 96 and out_channels % 128):
+    if arch == WGMMA_ARCH and operand == stream and not (out_channels % 96 and out_channels % 128):
         # Only one kind of card has wgmma, so this needs no race. The wider layers' small frames need smaller blocks.
         tiles, rows = 16 if out_channels % 96 else 12, 3 if out_channels in (96, 192) else 2
         return LayerVariant(stream, operand, steps, side, tiles, Tiling(rows, 4), uses_wgmma=True)

@@ -12,13 +12,6 @@ struct Shared {
   Barrier full[STAGES], empty[STAGES];
 };
 
-struct RingPosition {
-  u32 stage = 0, parity = 0;
-  INLINE void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-};
-
 #define SCORE_STEP(K, ADD)                                                                                     \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" FIRST_32 "," NEXT_32 "},%64,%65," ADD ";" \
                : GROUPS_8(K, s, 0), GROUPS_8(K, s, 8) : "l"(a), "l"(b))
@@ -31,7 +24,7 @@ constexpr int PRODUCTS = HEAD_DIM / 64;
 
 // Also keeps the compiler from reading `result` any sooner.
 template <int N> INLINE void await(int (&result)[N][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  finish_matrix_work();
   UNROLL for (int n = 0; n < N; n++) asm volatile("" : GROUP("+r", result, n)::"memory");
 }
 
@@ -60,7 +53,7 @@ INLINE int work_count(const Call& call) { return call.band_count() * call.group(
 
 INLINE void produce(const Call& call, Shared& shared) {
   constexpr int TILE_BYTES = HALVES * (sizeof(PackedKeys) + sizeof(PackedValues) + HEADER_BYTES);
-  RingPosition ring;
+  RingPosition<STAGES> ring;
   for (int band = blockIdx.x; band < work_count(call); band += gridDim.x) {
     const Walk walk(call, Work::at(call, band));
     _Pragma("unroll 1") for (int index = 0; index < walk.length; index++, ring.advance()) {
@@ -83,7 +76,7 @@ struct Consumer {
   const Call& call;
   Shared& shared;
   const int id;
-  RingPosition ring;
+  RingPosition<STAGES> ring;
 
   INLINE const Tile& tile() const { return shared.tiles[ring.stage]; }
   INLINE void meet() const { asm volatile("bar.sync %0,128;" ::"r"(id + 1) : "memory"); }
@@ -156,7 +149,7 @@ struct Consumer {
       rows.load_queries(call, work, row, [&](int step, int group, int half, u32 word) {
         shared.q[id][step][2 * warp + group][half][lane_id()] = word;
       });
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      publish_shared_writes();
       meet();
       if (!SPARSE && index + gridDim.x < work_count(call)) prefetch_queries(next = Work::at(call, index + gridDim.x));
       go_through_tiles(rows, work);
@@ -171,7 +164,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * 128, 1) attend(co
   if (threadIdx.x < STAGES) {
     shared.full[threadIdx.x].init(1);
     shared.empty[threadIdx.x].init(WARPS * 32);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_shared_writes();
   }
   __syncthreads();
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), warpgroup = warp / 4;  // tells the compiler that they are uniform

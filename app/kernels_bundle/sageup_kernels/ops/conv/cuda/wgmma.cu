@@ -24,7 +24,7 @@ struct WeightRing {
   Shared& shared;
   Barrier* landed;
   const Weights *next, *end;
-  u32 stage = 0, parity = 0;
+  RingPosition<WEIGHT_STAGES> at;
 
   INLINE void start(u32 to) {
     if (next < end && threadIdx.x < 32 && is_elected()) {
@@ -36,10 +36,10 @@ struct WeightRing {
 
   // All warps must have finished the step before.
   INLINE const Weights& take() {
-    start(stage ? stage - 1 : WEIGHT_STAGES - 1);
-    landed[stage].wait(parity);
-    const Weights& weights = shared.weights[stage];
-    if (++stage == WEIGHT_STAGES) stage = 0, parity ^= 1;
+    start(at.stage ? at.stage - 1 : WEIGHT_STAGES - 1);
+    landed[at.stage].wait(at.parity);
+    const Weights& weights = shared.weights[at.stage];
+    at.advance();
     return weights;
   }
 };
@@ -53,7 +53,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void convolve(const __g
   const Weights* weights = weights_of(call, place.phase, place.block);
   WeightRing ring{shared, landed, weights + time * call.chunks * SIDE, weights + call.time_taps * call.chunks * SIDE};
   if (threadIdx.x < WEIGHT_STAGES) landed[threadIdx.x].init(1);
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  publish_shared_writes();
   find_sources(shared, call, place);
   UNROLL for (int stage = 0; stage + 1 < WEIGHT_STAGES; stage++) ring.start(stage);
   start_patch(shared, 0, call, call.operands[blockIdx.y][time], 0);
@@ -76,7 +76,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void convolve(const __g
           UNROLL for (int r = 0; r < ROWS; r++) multiply_row(sums[r], a[y + r][k], b + (y * STEPS + k) * TILES * 16);
       commit_matrix_work();
       if (x == 0 && time < call.time_taps) start_patch(shared, stage ^ 1, call, call.operands[blockIdx.y][time], chunk);
-      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+      finish_matrix_work();
       // Keeps the compiler from reading the sums any sooner.
       UNROLL for (int i = 0; i < ROWS * TILES; i++) asm volatile("" : GROUP("+f", sums[i / TILES], i % TILES)::"memory");
     }
