@@ -117,7 +117,7 @@ class Comfy:
         self.request("/sageup/settings", {"enabled": is_on, "quality": position if is_on else "balanced"})
         seconds = asyncio.run(self._timed(graph, dict(knob.partition("=")[::2] for knob in knobs)))
         self.request("/sageup/badge")  # answers once the job's records are stored
-        return {"job": seconds.total(), **seconds, **self.request("/benchmark/last")}
+        return {**seconds, **self.request("/benchmark/last")}
 
     async def _timed(self, graph, knobs):
         client, seconds, running = uuid.uuid4().hex, collections.Counter(), None

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import statistics
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -39,7 +40,10 @@ def watch_jobs(request):
             for name, value in extra_data.get("knobs", {}).items():
                 for change in getattr(knobs, name)(*value.split("/") if value else ()):
                     stack.enter_context(change)
+            began = time.perf_counter()
             with_sageup(self, prompt, job, extra_data, *args)
+            # As in ComfyUI's log. A client hears of the end only after the garbage collection that follows some jobs.
+            knobs.figures["job"] = time.perf_counter() - began
 
     if with_sageup.__module__ != __name__:
         execution.PromptExecutor.execute = execute
