@@ -26,7 +26,7 @@ from app.doctor.outcome import Outcome
 from app.doctor.owners import OwnerKind, blame
 from app.doctor.signs import Sighting, Sign, sightings, signs
 from app.doctor.suspects import is_an_error
-from app.doctor.symptoms import Symptom, doubt_after_black, slowness, symptom_of, symptom_told
+from app.doctor.symptoms import Symptom, doubt_after_black, slowness, symptom_of, symptom_of_complaint, symptom_told
 from app.doctor.unknown import UnknownError
 from app.resolver.fit import causes_in_versions
 from app.resolver.rules import Rules
@@ -44,7 +44,7 @@ _OF_LOADING = re.compile(
     r"|\bnodes?\b.{0,40}\b(missing|load|found|show|appear|work)(s|ed|ing)?\b|(missing|find|load)\b.{0,40}\bnodes?\b"
     r"|\bsage|triton|xformers|flash|nunchaku"
 )
-_A_SENTENCE = re.compile(r"(# )?([a-z][\w.'-]*,? ){2,}\S+")
+_A_SENTENCE = re.compile(r"(# )?([a-z]([\w.'-]*|t/s),? ){2,}\S+")
 _LACKS_A_PACKAGE = {"sage-not-installed", "triton-not-installed"}
 
 
@@ -89,10 +89,11 @@ def _with_words(reading: Reading, told: list[str]) -> Reading:
     # Nobody writes to the doctor, without so much as a log, to say that all is well.
     shows_a_run = any(map(ROUTINE.search, printed.split("\n")))
     has_a_log = bool(reading.causes) or shows_a_run
-    is_a_complaint = not has_a_log and (is_prose(words) or words.endswith("?") or _A_SENTENCE.match(words) is not None)
-    is_a_failure = not reading.has_started and (is_a_complaint or is_an_error(words))
-    is_a_failure |= symptom is None and not reading.unknown and introduces_a_log(told)
-    named = symptom_told(words) or (Symptom.CRASH if is_a_failure else None)
+    is_written = is_prose(words) or words.endswith("?") or _A_SENTENCE.match(words) is not None
+    is_a_complaint = is_written and not (has_a_log or reading.has_started)
+    is_a_complaint |= symptom is None and not reading.unknown and introduces_a_log(told)
+    named = symptom_told(words) or (Symptom.CRASH if not reading.has_started and is_an_error(words) else None)
+    named = named or (symptom_of_complaint(words) if is_a_complaint else None)
     # An error that was pasted without its run was picked out on purpose.
     is_aside = named is not None and shows_a_run and _is_about_something_else(reading, named, words)
     if named and (symptom in (None, Symptom.SLOW) or (is_aside and symptom is Symptom.CRASH)):

@@ -47,7 +47,8 @@ _WORDS_OF = {
         rf"|{_RESULT} (\w+ ){{0,3}}(wrong|different|corrupt|weird|messy|terrible|worse|doesn't look)"
         r"|(ignor\w+|(not|n't) follow\w*) (the |my )?(prompt|reference|input|start)|\bno effect"
         rf"|{_RESULT}\b.{{0,40}}(not (as|what i) expected|incorrect|unexpected|nothing like)"
-        r"|黑[图圖屏色]|全黑|噪[点點声]|花屏|糊|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
+        r"|glitch|jumbled|deep.fried|washed|muffled|crackl|(lines|stripes|dots|bands|shadows) (appear|on |in |and )"
+        r"|黑[图圖屏色块]|[全是变](黑|灰|花(?![了费]))|噪|花屏|糊|[杂乱]音|伪影|色[差偏]|偏色|闪烁|马赛克|条纹|真っ黒|ノイズ|검은|노이즈|ч[её]рн|schwarz|\bnoire?s?\b|\bnegr[ao]|\bpret[ao]"
     ),
     Symptom.SLOW: re.compile(
         rf"\bslo+w|(spill|overflow|us)\w* (\w+ ){{0,3}}shared (gpu |video )?memory|{_STUCK.pattern}"
@@ -58,23 +59,39 @@ _WORDS_OF = {
         r"|(speed|performance) (\w+ )?(drop|regress|degrad|decreas|loss|issue)"
         r"|times? (\w+ )?(increas|doubl|by \w+ times)"
         r"|(\dx|times) (longer|more time|as long)|\blag(s|gy|ging)\b|sluggish|low gpu (usage|util)"
-        r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|faster|speed (diff|gain|boost|improv|incr))|same speed"
+        r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|acceleration|faster|speed (diff|gain|boost|improv|incr))"
         r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|run(s|ning) on) (only )?(my |the )?cpu"
-        r"|慢|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
+        r"|(becom\w+|gets?|much|way|far) longer|(long|huge) delays?|half (the|as) (speed|fast)|(in|for) hours"
+        r"|same speed|慢|卡顿|没有?(加速|提速)|[很太好]久|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
     ),
-    Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)"),
+    Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)|爆[显内]存"),
 }
 _FAILS = re.compile(
     r"error|exception|\bfail(s|ed|ing|ure)?\b|\bmissing\b|\bbroke|\bbreak(s|ing)|\bstop(s|ped) (work|here|at)|disappear"
     r"|(not|n['´]t|\b(ca|wo|do|does)nt|unable to|no longer) (\w+ )?"
     r"(start|launch|open|load|work|run|install|move|show|display|appear|recogni[sz]|connect|update|import|save|find|use)"
-    r"|\b(problem|issue|bug|wrong|trouble|gone)\b|after (\w+ ){0,2}updat"
-    r"|报错|報錯|有问题|有問題|无法|失败|エラー|오류|ошибк|fehler|erreur|\berro\b"
+    r"|报错|報錯|错误|无法|失败|[用行]不了|不能[用运使]|打不开|找不到|エラー|오류|ошибк|fehler|erreur|\berro\b"
 )
 """People say this of any trouble, so it yields to words that say which."""
-_OF_THE_RESULT = re.compile(r".*\b((generat|render|output|result)\w* (image|picture|video)s?|results|the result)\b")
-_NO_RESULT = re.compile(r"error|exception|\bfail|\bsav(e|ing)|folder|\bno (out|res)|\b(can|un)(not|'t|able)|报错")
-"""The words for a spoilt picture are endless, so any first line about a result that was made counts as such."""
+_TOPICS = {
+    Symptom.SLOW: re.compile(r"\bspeed\b|performance|\d ?(s/it|it/s)|(generation|inference) times?\b|速度|耗时|分钟"),
+    Symptom.BLACK: re.compile(
+        rf"(generat|render|output|result)\w* (image|picture|video|audio)|\A[^\n]*\b(results?|outputs?|quality)\b"
+        rf"|{_RESULT} (i (\w+ )?(get|got|obtain)|looks?\b|c[ao]mes? out)|效果|结果|画[面质]|[生出]图|生成的|输出的"
+    ),
+}
+"""The words for a slow job or a spoilt result are endless, so where nothing failed, the topic tells which it is."""
+_NO_RESULT = re.compile(
+    r"error|exception|\bfail|\bsav(e|ing)|folder|\bno (out|res)|\b(can|un)(not|'t|able)|报错|无法|失败"
+    r"|(not|n't) (load|show|start|open|appear|connect)"
+    r"|\bmissing\b(?!\?)|\bv?ram\b.{0,40}(leak|releas|free|clear|full|fill|grow)|memory"
+)
+_SUBJECTS = {
+    Symptom.SLOW: re.compile(r"\b(s/it|it/s|minutes|hours|times|long|gpu\b.{0,12}\d ?%)"),
+    Symptom.BLACK: re.compile(rf"\b({_RESULT}|faces?|colou?rs?)\b"),
+}
+"""Weaker still, so they count only in what is known to be a complaint."""
+_TROUBLE = re.compile(r"\b(problem|issue|bug|wrong|trouble|gone)\b|after (\S+ ){0,2}up(dat|grad)|问题|問題")
 
 
 def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Symptom | None:
@@ -98,12 +115,22 @@ def symptom_told(words: str) -> Symptom | None:
     words = _NOT_MEANT.sub("", words)
     if ENDED.search(words):  # to its user, a ComfyUI that has closed looks stuck
         words = _STUCK.sub("", words)
-    named = [(match.start(), symptom) for symptom, pattern in _WORDS_OF.items() if (match := pattern.search(words))]
-    if named:
-        return min(named)[1]
-    if _OF_THE_RESULT.match(words) and not _NO_RESULT.search(words):
-        return Symptom.BLACK
-    return Symptom.CRASH if _FAILS.search(words) else None
+    if named := _named_first(_WORDS_OF, words):
+        return named
+    if not _NO_RESULT.search(words) and (topic := _named_first(_TOPICS, words)):
+        return topic
+    return Symptom.CRASH if _FAILS.search(words) or _TROUBLE.search(words) else None
+
+
+def symptom_of_complaint(words: str) -> Symptom:
+    """For a complaint that names none: by what its first line is about."""
+    subject = None if _NO_RESULT.search(words) else _named_first(_SUBJECTS, words.partition("\n")[0])
+    return subject or Symptom.CRASH
+
+
+def _named_first(patterns: dict[Symptom, re.Pattern[str]], words: str) -> Symptom | None:
+    named = [(match.start(), symptom) for symptom, pattern in patterns.items() if (match := pattern.search(words))]
+    return min(named)[1] if named else None
 
 
 def shows_nan(text: str) -> bool:

@@ -10,12 +10,12 @@ _BETWEEN_SCRIPTS = re.compile(r"(?<=[\u3040-\u9fff])(?=[a-z\d])|(?<=[a-z\d])(?=[
 _DENIED = re.compile(
     r"(\bno|never|n't (have|use)|not (us|hav)\w+)( [\w/]+){0,3} '?(sage|--fast|xformers|teacache|lora|compil)\S*"
     r"|(\bno|not|n't|\b(do|does|did)nt|without|never)( \w+){0,3} "
-    r"(errors?|crash\w*|slow\w*|black|noise|oom|problems?|issues?)\b|没有?报错"
+    r"(errors?|crash\w*|slow\w*|black|noise|oom|problems?|issues?)\b|[没无不]有?(看到)?(任何)?(报错|错误)"
     r"|(with (or|and)|even) without sage\S*"
     r"|\bhave (the )?(newest|latest) (\w+ ){0,2}drivers?|drivers? (is|are) (up.to.date|updated|the latest)"
 )
 _LEAVING_OUT = r"(?:disabl\w+|bypass\w*|remov\w+|without|turn\w* off)"
-_PART = r"((?: (?!i |it |still |custom )[\w/.-]*\w,?){1,4})"
+_PART = r"((?: (?!i |it |still |custom )'?[\w/.-]*\w'?,?){1,4})"
 _IS_CURED = (
     r"(?<!not )(?<!n't )(?<!none of it )(?<!nothing )"
     r"\b(?:works?|worked|fine|fix(?:es|ed)|solve[sd]|normal(?:ly)?|help(?:s|ed)|goes away)\b"
@@ -50,4 +50,4 @@ def _without_setup(line: str) -> str:
 
 def blamed(words: str) -> str:
     """What the person has found out by trying, as in "it works without Sage"."""
-    return "\n".join(part.strip() for match in _BLAMED.finditer(words) for part in match.groups() if part)
+    return ", ".join(part.strip() for match in _BLAMED.finditer(words) for part in match.groups() if part)

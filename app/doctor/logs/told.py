@@ -21,7 +21,7 @@ ROUTINE = re.compile(
 """Lines that programs print when all is well."""
 ENDED = re.compile(
     r"crash|\bfatal|reconnecting|disconnect|\bpause|press any key|\bkilled|closes|shuts? (down|off)|\bexit(s|ed)\b"
-    r"|connection (is )?lost|lost connect|崩[溃潰]|闪退|退出|重新[连連]"
+    r"|connection (is )?lost|lost connect|seg(mentation )?fault|崩[溃潰]|断开|闪退|退出|重新[连連]"
 )
 """What people say when ComfyUI itself has closed."""
 _OF_A_FORM = re.compile(
@@ -47,6 +47,7 @@ BEFORE_A_LOG = re.compile(r"'''\w*$|#+ (debug )?logs?$")
 _ASKS_IF_WELL = re.compile(r"\b(is|does) (\w+ ){1,3}(well|ok|okay|fine|good|normal|right|correct)\b[^.\n]*\?")
 _EXPECTED = re.compile(r"#+ expected behaviou?r")
 _PERSONAL = re.compile(r"^#|^\(?(it|this|edit)\b|\b(i|my|why|help|please|thanks|any(one|body| ideas?))\b")
+_PROSE = re.compile(r"(^|\s)(i|my|i've|i'm) [a-z]{2,} |请[问教]|大佬|求助|怎么|为什么|为何|什么原因")
 _NODE_NAME = re.compile(r"\W*(?=.*[a-z])(?!ComfyUI|\w*Error)[A-Z]\w*[A-Z]\w*( \(\w+\))?\W*")
 
 
@@ -84,7 +85,7 @@ def _with_hopes_last(lines: list[str]) -> list[str]:
 
 
 def is_prose(line: str) -> bool:
-    return re.search(r"(^|\s)(i|my|i've|i'm) [a-z]{2,} ", line) is not None and not line.startswith("for i in")
+    return _PROSE.search(line) is not None and not line.startswith("for i in")
 
 
 def _is_a_remark(line: str) -> bool:
