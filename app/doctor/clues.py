@@ -35,6 +35,8 @@ class Clues:
         """People copy just the words of an error from ComfyUI's page, so what they wrote stands in for one."""
         if scope == "run":
             return f"{self.told}\n{self.run}"
+        if scope == "first":
+            return self.told.partition("\n")[0]
         if scope == "error" and self.error:
             return self.error if _MESSAGE.search(self.error) else f"{self.told}\n{self.error}"
         return self.told

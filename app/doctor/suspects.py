@@ -56,6 +56,7 @@ class _Rule:
     symptoms: Sequence[str] = (Symptom.CRASH,)
     names: str | None = None
     ended: bool = False
+    usual: bool = False
 
     def holds(self, symptom: Symptom, clues: Clues) -> bool:
         if self.ended and not clues.may_have_ended:
@@ -86,7 +87,8 @@ def _of_the_rules(symptom: Symptom, clues: Clues, error: UnknownError | None) ->
     by_trying = Clues(told=blamed(clues.told))
     for rule in _rules():
         name = names[rule.names] if rule.names else None
-        is_blamed = not rule.names and rule.holds(symptom, by_trying) and not rule.holds(symptom, Clues())
+        is_a_part = not (rule.names or rule.usual)
+        is_blamed = is_a_part and rule.holds(symptom, by_trying) and not rule.holds(symptom, Clues())
         if (name or not rule.names) and (is_blamed or rule.holds(symptom, clues)):
             weight = max(rule.weight, _BLAMED_BY_TRYING * is_blamed)
             texts = _data()["suspects"][rule.suspect]
@@ -139,7 +141,7 @@ def _data() -> dict[str, Any]:
 @cache
 def _rules() -> list[_Rule]:
     return [
-        _Rule(name, conditions_of(rule, ("error", "told", "run"), _data()["terms"]), **rule)
+        _Rule(name, conditions_of(rule, ("error", "told", "first", "run"), _data()["terms"]), **rule)
         for name, row in _data()["suspects"].items()
         for rule in map(dict, row["rules"])
     ]
