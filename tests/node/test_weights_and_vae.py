@@ -10,7 +10,7 @@ import pytest
 CHECKS = Path(__file__).with_name("inside_comfyui")
 
 
-@pytest.mark.parametrize("name", ["weights", "vae"])
+@pytest.mark.parametrize("name", ["attention", "weights", "vae"])
 def test_the_lever_inside_comfyui(comfy_rig, name, tmp_path):
     start = "import sys; sys.path.append(sys.argv.pop(1)); import pytest; sys.exit(pytest.main())"
     command = [comfy_rig / "ComfyUI/venv/bin/python", "-B", "-c", start, sysconfig.get_path("purelib")]

@@ -29,7 +29,7 @@ class AttentionLever(Lever):
         """Resets torch.compile when a switch has changed, since ComfyUI's compiled models would not notice."""
         switches = settings.enabled, settings.keep_workflow_choice
         if self._compiled_for not in (None, switches) and "torch._dynamo" in sys.modules:
-            torch.compiler.reset()
+            torch._dynamo.reset_code_caches()  # a whole reset imports the compiler, which takes seconds
         self._compiled_for = switches
 
     def job_started(self, job: RunningJob) -> None:
