@@ -15,8 +15,8 @@ from sageup_kernels.ops.conv.strips import Strip, strips_of
 
 LEAST_DECIBELS = 48.0
 """Of the piece. The whole clip is to keep 45, though its rest may fare 3 dB worse."""
-_MORE_FOR_PICTURES = 3.0
-"""In SDXL's VAE, which looks like any other for pictures, 16 bits alone may cost as much again."""
+_MORE_FOR_PICTURES = 6.0
+"""In SDXL's VAE, which looks like any other for pictures, 16 bits alone may come close to the 45."""
 
 _FEWEST_FOR_STRIPS = 2  # a single picture has no earlier frames to hold
 _MOST_TRIES = 3
