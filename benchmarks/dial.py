@@ -277,7 +277,7 @@ def main():
     parser.add_argument("--samplers", nargs="*", help="those of the sweep, if not all")
     parser.add_argument("--rounds", type=int, default=1, help="of the sweep, each with other seeds and settings")
     parser.add_argument("--clips", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=30000, help="the first; the constants were fitted on lower ones")
+    parser.add_argument("--seed", type=int, default=40000, help="the first; the constants were fitted on lower ones")
     parser.add_argument("--seconds", type=float, default=90, help="reports what it has by then")
     parser.add_argument("--processes", type=int, default=12)
     parser.add_argument("--ddpm", help="the weights of google/ddpm-cifar10-32, to use for the targets")

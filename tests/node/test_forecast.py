@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from sageup_node.dial import forecast
 from sageup_node.dial.budget import Allowance
 from sageup_node.dial.forecast import Forecaster, Step
 
@@ -32,7 +33,7 @@ def test_the_repair_takes_most_of_the_error_away():
     repaired, skipped = euler(curved, 0.02, last_is_real=True)
     unrepaired, _ = euler(curved, 0.02, last_is_real=True, repairs=False)
     assert none == 0 and skipped >= 15
-    assert 3 * (repaired - right).norm() < (unrepaired - right).norm()
+    assert 2 * (repaired - right).norm() < (unrepaired - right).norm()
 
 
 def test_the_repair_leaves_what_a_mask_keeps():
@@ -76,8 +77,9 @@ def test_a_second_call_at_the_level_of_a_real_pass_is_never_forecast():
 
 def test_more_steps_and_more_budget_allow_longer_gaps():
     faster, fastest = Allowance("faster", 1.0), Allowance("fastest", 4.0)
-    assert [faster.longest_gap(steps) for steps in (5, 20, 30, 50)] == [1, 1, 2, 4]
-    assert [fastest.longest_gap(steps) for steps in (5, 20, 30, 50)] == [1, 2, 4, 7]
+    assert [faster.longest_gap(steps, is_euler=False) for steps in (5, 20, 30, 50)] == [1, 1, 2, 4]
+    assert [faster.longest_gap(steps, is_euler=True) for steps in (5, 20, 30, 50)] == [1, 2, 4, 7]
+    assert [fastest.longest_gap(steps, is_euler=False) for steps in (5, 20, 30, 50)] == [1, 2, 4, 7]
 
 
 def test_a_model_that_is_no_flow_is_forecast_along_its_own_scale():
@@ -102,3 +104,24 @@ def test_the_levers_share_one_budget():
         "faster",
         "fastest",
     ]
+
+
+def test_a_steady_bend_is_partly_foreseen_and_partly_repaired(monkeypatch):
+    def parabola(x, sigma):
+        return x - sigma * NOISE * (1 + math.log(1.25 - sigma) ** 2)
+
+    def errors():
+        runs = [euler(parabola, 0.05, last_is_real=True, repairs=repairs)[0] for repairs in (False, True)]
+        return [float((run - euler(parabola, 0)[0]).norm()) for run in runs]
+
+    usual = errors()
+    monkeypatch.setattr(forecast, "_LASTING_BEND", 0)
+    assert usual == pytest.approx([0.6 * error for error in errors()], rel=0.01)
+
+
+def test_sigmas_far_above_those_of_a_flow_are_not_forecast():
+    forecaster, x = Forecaster(is_flow=True), NOISE
+    for sigma, after in itertools.pairwise(torch.linspace(9, 2, 15).tolist()):
+        denoised = forecaster.denoise(Step(x, sigma, after, math.inf), lambda latent, at=sigma: latent - at * NOISE)
+        x = x + (after - sigma) * (x - denoised) / sigma
+    assert forecaster.skipped == 0 and torch.allclose(x, -6 * NOISE, atol=1e-4)

@@ -92,8 +92,9 @@ class Stepping:
         covered = (schedule.sigmas >= self._levels[0]) & (schedule.sigmas <= self._levels[-1])
         self._steps = (len(sigmas) - 1) / max(float(covered.float().mean()), 0.01)  # as if it ran from end to end
         sampler = getattr(getattr(executor.class_obj, "sampler_function", None), "__name__", "")
-        if "euler" not in sampler:
-            self._longest_gap = self._allowance.longest_gap(self._steps)
+        is_euler = "euler" in sampler
+        self._longest_gap = self._allowance.longest_gap(self._steps, is_euler=is_euler)
+        if not is_euler:
             self._share = 1.0 if _STEADY.search(sampler) else _SHARE_FOR_UNSTEADY
             self._share *= _MILD_CFG / max(getattr(guider, "cfg", 1), _MILD_CFG)
         self._obstacle = self._obstacle or _obstacle_in(sampler, len(sigmas) - 1)

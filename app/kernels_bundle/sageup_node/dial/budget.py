@@ -10,10 +10,10 @@ from sageup_protocol.settings import BALANCED, BUDGETS, FASTER, FASTEST
 ALLOWANCE = "sageup_allowance"
 """Where a sampling's `Allowance` is, in its transformer options."""
 
-_GAP_ERROR, _MANY_STEPS, _FEW_STEPS = 0.75, 30, 8
+_GAP_ERROR, _MANY_STEPS, _FEW_STEPS = 1.4, 30, 8
 """A budget of 1 allows each gap this error over the number of steps, since fewer steps have fewer gaps."""
-_PASSES_BEYOND_EULER = 10
-"""A budget of 1 leaves solvers of a higher order at least so many. Their error grows with the cube of a gap."""
+_GAPS_WITH_EULER, _GAPS_BEYOND_EULER = 6, 10
+"""A budget of 1 cuts a schedule into at least so many. The error grows with the cube of a gap."""
 _SHARE_OF_OTHERS = 0.2
 _TOLERANCE, _TOLERANCE_POWER, _EARLY_SHARE = 0.05, 0.63, 0.42
 _TOLERANCES = (0.03, 0.2)
@@ -46,9 +46,10 @@ class Allowance:
         left = 1 - _SHARE_OF_OTHERS * len(self.used - {"forecast"})
         return left * self.budget * _GAP_ERROR / min(max(steps, _FEW_STEPS), _MANY_STEPS)
 
-    def longest_gap(self, steps: float) -> int:
-        """For solvers of a higher order. They extend the outputs themselves, and a forecast's miss with them."""
-        return max(1, round(steps / _PASSES_BEYOND_EULER * math.pow(self.budget, 1 / 3)) - 1)
+    def longest_gap(self, steps: float, *, is_euler: bool) -> int:
+        """Solvers of a higher order extend the outputs themselves, and a forecast's miss with them."""
+        gaps = _GAPS_WITH_EULER if is_euler else _GAPS_BEYOND_EULER
+        return max(1, round(steps / gaps * math.pow(self.budget, 1 / 3)) - 1)
 
     def tolerance(self, *, is_early: bool) -> float:
         """For each head of sparse attention. The early steps decide the picture's layout, and get less."""

@@ -1,14 +1,15 @@
-"""Skips a model's passes by extending its last two outputs, and repairs the latent at the next real pass.
+"""Skips a model's passes by extending its last outputs, and repairs the latent at the next real pass.
 
 Every model is seen as a flow: at the noise level t, from 1 to 0, the latent is (1 - t) * picture + t * noise, and the
-model gives its velocity. Each real pass shows how far the line through the two before it missed. That foretells the
-error of the next steps, which are skipped until it passes what is allowed.
+model gives its velocity. Each real pass shows how far the velocity bends away from the line through the two before it.
+That foretells the error of the next steps, which are skipped until it passes what is allowed.
 
 A sampler's latent and its memory of earlier steps are its own. So the repairs add up in an offset: the model is given
 the latent plus the offset, the sampler is given the output less it, and the result gets it at the end. Any solver of
 the flow then takes the steps that it would take from the repaired latent.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,7 +17,11 @@ from typing import NamedTuple
 import torch
 
 _EARLY = 1.05
-"""An error at the level t grows until the end, by about 1 / (this - t)."""
+"""An error at the level t grows until the end, by about 1 / (this - t) squared."""
+_LASTING_BEND = 0.4
+"""The share of a measured bend that holds for the steps nearby. A whole parabola overshoots."""
+_BEYOND_NOISE = 0.25
+"""Velocities are straightest along log(1 + this - t) for a flow, and along log(1 - t) for other models."""
 _UNREPAIRED = 2.0
 """How much more an error weighs that no real pass follows."""
 _STRAYING = 0.5
@@ -46,6 +51,8 @@ class Step(NamedTuple):
 
 class _Pass(NamedTuple):
     level: float
+    place: float
+    """On the axis along which velocities are extended. It rises as the level falls."""
     velocity: torch.Tensor
 
 
@@ -63,6 +70,8 @@ class Forecaster:
         self._passes: list[_Pass] = []
         self._gap: list[float] = []
         """The levels of the calls that were skipped since the last real pass."""
+        self._bends = torch.zeros(())
+        """For each value, the leading factor of the parabola through the last three real passes."""
         self._bend, self._span, self._owed = math.inf, 0.0, 0.0
 
     def offset(self) -> torch.Tensor | None:
@@ -81,12 +90,13 @@ class Forecaster:
         if self._may_skip(step, level, stride):
             self.skipped += 1
             self._gap.append(level)
-            velocity = self._forecast(level)
+            place = self._place(level)
+            velocity = self._line(place) + _LASTING_BEND * self._reach(place) * self._bends
             denoised = latent - level * velocity
         else:
             denoised = model(x)
             velocity = (latent - denoised) / max(level, _SAME_LEVEL)
-            if (repair := self._learn(_Pass(level, velocity))) is not None:
+            if (repair := self._learn(_Pass(level, self._place(level), velocity))) is not None:
                 self._offset = repair * scale + (0 if self._offset is None else self._offset)
                 latent, denoised = latent + repair, denoised + repair
         self._last, self._conditions = (level, latent, velocity), step.conditions
@@ -94,6 +104,9 @@ class Forecaster:
 
     def _level(self, sigma: float) -> float:
         return sigma if self._is_flow else sigma / (1 + sigma)
+
+    def _place(self, level: float) -> float:
+        return math.log(max(1 + _BEYOND_NOISE * self._is_flow - level, _SAME_LEVEL))
 
     def _carries_on(self, step: Step, level: float, stride: float, latent: torch.Tensor) -> bool:
         if self._last is None or step.conditions != self._conditions:
@@ -108,45 +121,47 @@ class Forecaster:
     def _may_skip(self, step: Step, level: float, stride: float) -> bool:
         if not math.isfinite(self._bend) or step.is_before_change or len(self._gap) >= step.longest_gap:
             return False
-        newer = self._passes[-1].level
+        place = self._place(level)
+        ahead = place - self._passes[-1].place
         # Heun's solver asks again at the same level with a better latent, of which a line knows nothing.
-        if newer - level < _SAME_LEVEL:
+        if ahead < _SAME_LEVEL:
             return False
-        self._owed += self._bend * self._reach(level) * stride / (_EARLY - min(level, 1.0))
+        self._owed += self._bend * self._reach(place) * stride / (_EARLY - min(level, 1.0)) ** 2
         owed = self._owed * (_UNREPAIRED if step.is_last else 1)
-        return owed < step.allowed_error and newer - level <= _WIDENING * self._span
+        return owed < step.allowed_error and ahead <= _WIDENING * self._span
 
-    def _reach(self, level: float) -> float:
+    def _reach(self, place: float) -> float:
         """How a line's miss grows with the distance from the two passes that it goes through."""
         older, newer = self._passes
-        return abs((level - newer.level) * (level - older.level))
+        return (place - newer.place) * (place - older.place)
 
-    def _forecast(self, level: float) -> torch.Tensor:
+    def _line(self, place: float) -> torch.Tensor:
         older, newer = self._passes
-        return torch.lerp(older.velocity, newer.velocity, self._share_of_way(level, older.level, newer.level))
-
-    def _share_of_way(self, level: float, start: float, end: float) -> float:
-        """The outputs of a model that is no flow are straighter along log(1 + sigma) than along the level."""
-        if not self._is_flow:
-            level, start, end = (math.log1p(-each) for each in (level, start, end))
-        return (level - start) / (end - start)
+        return torch.lerp(older.velocity, newer.velocity, (place - older.place) / (newer.place - older.place))
 
     def _learn(self, real: _Pass) -> torch.Tensor | None:
-        """Takes in a real pass. Gives what the skipped steps would have added, had their line gone through it."""
+        """Takes in a real pass. Gives the repair of the steps that were skipped before it."""
         gap, self._gap, self._owed, repair = self._gap, [], 0.0, None
-        if self._passes and self._passes[-1].level - real.level < _SAME_LEVEL:
+        if self._passes and real.place - self._passes[-1].place < _SAME_LEVEL:
             self._passes[-1] = real  # no line goes through two points at one level
             return None
         if len(self._passes) == 2:
-            miss, reach = real.velocity - self._forecast(real.level), self._reach(real.level)
-            self._bend, self._span = self._size(miss) / reach, self._passes[0].level - real.level
-            if gap:
-                steps = zip(gap, [*gap[1:], real.level], strict=True)
-                start = self._passes[-1].level
-                repair = miss * sum(self._share_of_way(at, start, real.level) * (after - at) for at, after in steps)
-                repair = repair if self._mask is None else repair * (self._mask > 0)
+            bends = (real.velocity - self._line(real.place)) / self._reach(real.place)
+            repair = self._repair(gap, real, bends) if gap else None
+            self._bends, self._bend, self._span = bends, self._size(bends), real.place - self._passes[0].place
         self._passes = [*self._passes[-1:], real]
         return repair
+
+    def _repair(self, gap: list[float], real: _Pass, bends: torch.Tensor) -> torch.Tensor:
+        """What the skipped steps would have added, had they followed the curve that ends in this pass."""
+        beyond_line = to_chord = 0.0
+        for level, next_level in itertools.pairwise([*gap, real.level]):
+            place, stride = self._place(level), next_level - level
+            beyond_line += stride * self._reach(place)
+            to_chord += stride * (place - self._passes[-1].place) * (real.place - place)
+        known_now = bends * (beyond_line + (1 - _LASTING_BEND) * to_chord)
+        repair = known_now - self._bends * (_LASTING_BEND * beyond_line)
+        return repair if self._mask is None else repair * (self._mask > 0)
 
     def _masked(self, values: torch.Tensor) -> torch.Tensor:
         return values if self._mask is None else values * self._mask
