@@ -156,7 +156,9 @@ class Diagnosis:
 
     @property
     def next_step(self) -> str | None:
-        """The one thing to try for the likeliest suspect, or what to paste where there is no sign either way."""
+        """The advice of the leading cause or the likeliest suspect, or what to paste where there is no sign."""
+        if self.leads_with_cause:
+            return self.problems[0].advice
         if likeliest := next(iter(self.suspects), None):
             little = _(
                 "There is too little to go by. Let SageUp find the cause, or give it the whole log. Or try this:"

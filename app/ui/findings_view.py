@@ -15,10 +15,12 @@ from app.ui.kit.layouts import MaybeWidget, column, flow, row
 from app.ui.kit.panels import card, item, listing, section
 
 
-def findings(diagnosis: Diagnosis) -> list[MaybeWidget]:
+def findings(diagnosis: Diagnosis, *, is_advised: bool) -> list[MaybeWidget]:
+    """`is_advised` says that the first cause's advice stands above already."""
     harmless = [each for each in diagnosis.causes if each.kind is causes.CauseKind.HARMLESS]
     tests = [item("ok" if test.passed else "error", test.detail) for test in diagnosis.tests]
-    known, unknown = list(map(_finding, diagnosis.problems)), [_unknown(diagnosis)] if diagnosis.unknown else []
+    known = [_finding(each, with_advice=at > 0 or not is_advised) for at, each in enumerate(diagnosis.problems)]
+    unknown = [_unknown(diagnosis)] if diagnosis.unknown else []
     changes = [item("warning" if each.put_back else "info", each.sentence) for each in diagnosis.changes]
     suspects = [item("search", f"{each.sureness.label}: {each.name}", each.step) for each in diagnosis.suspects]
     return [
@@ -30,7 +32,7 @@ def findings(diagnosis: Diagnosis) -> list[MaybeWidget]:
     ]
 
 
-def _finding(each: Finding) -> QWidget:
+def _finding(each: Finding, *, with_advice: bool = True) -> QWidget:
     link, command = each.link, each.command
     buttons = [
         copy_button(_("Copy the command"), lambda: command) if command else None,
@@ -42,7 +44,7 @@ def _finding(each: Finding) -> QWidget:
         text(each.meaning),
         *map(text, each.details),
         _evidence(each.line, each.evidence),
-        text(each.advice),
+        text(each.advice) if with_advice else None,
         quotation(command) if command else None,
         flow(*buttons) if any(buttons) else None,
     )

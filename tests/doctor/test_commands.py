@@ -32,6 +32,14 @@ def test_doctor_reads_a_file_or_standard_input(capsys, monkeypatch):
         assert (code, [cause["id"] for cause in data["causes"]]) == (0, ["sage-torch-abi-mismatch", "silent-fallback"])
 
 
+def test_a_leading_causes_advice_is_the_next_step_and_is_printed_once(capsys):
+    log = EXAMPLES / "sm80-kernel-fallback.log"
+    _code, data = answer(capsys, "doctor", log)
+    assert data["next_step"] == data["causes"][0]["advice"]
+    run(["doctor", str(log)])
+    assert " ".join(capsys.readouterr().out.split()).count(data["next_step"]) == 1
+
+
 def test_what_is_no_log_is_refused(capsys, tmp_path):
     (tmp_path / "a.log").write_bytes(b"\x89PNG\r\n")
     for name, words in (("a.log", "not a log"), ("absent.log", "could not be read")):

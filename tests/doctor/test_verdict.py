@@ -98,7 +98,7 @@ def test_no_mangled_failure_is_healthy_unless_what_is_left_shows_success_and_no_
 def test_healthy_takes_a_success_after_the_last_trouble(log, verdict):
     diagnosis = diagnose(log)
     assert diagnosis.verdict == verdict
-    assert bool(diagnosis.next_step or diagnosis.unknown) == (verdict == "unknown")
+    assert bool(diagnosis.next_step or diagnosis.unknown) == (verdict != "healthy")
 
 
 def test_an_expired_error_is_still_mentioned():

@@ -1,3 +1,4 @@
+import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLabel
@@ -6,7 +7,7 @@ from app.doctor.halving import CulpritKind
 from app.jobs.node import save_settings
 from sageup_protocol.node_status import OFF
 from sageup_protocol.settings import NodeSettings
-from tests.support.logs import EXAMPLES, example, failed_job
+from tests.support.logs import EXAMPLES, diagnose, example, failed_job
 from tests.support.scenes import found_cause
 from tests.support.shapes import touch
 from tests.support.trees import snapshot
@@ -36,6 +37,13 @@ def test_a_log_is_dropped_or_pasted_with_no_comfyui_chosen(open_app, pc):
     (pc.home / "picture.log").write_bytes(b"\x89PNG")
     user.drop(pc.home / "picture.log")
     assert "This is not a log" in user.reads()
+
+
+@pytest.mark.parametrize("name", ["sm80-kernel-fallback.log", "oom-with-sage-on.log"])
+def test_a_leading_causes_advice_is_shown_once(open_app, pc, name):
+    user = open_app()
+    user.drop(EXAMPLES / name)
+    assert user.reads().count(diagnose(example(name)).next_step) == 1
 
 
 def test_a_command_that_is_selected_and_copied_holds_no_hidden_characters(open_app, pc):

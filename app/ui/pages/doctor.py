@@ -41,6 +41,14 @@ class _Visit:
     """None if no ComfyUI is chosen."""
     repaired: InstallResult | None = None
 
+    @property
+    def advice_leads(self) -> bool:
+        """Whether the verdict gives the leading cause's advice, as there is no repair to offer in its place."""
+        if not self.diagnosis.leads_with_cause or (self.proposal and self.proposal.plan.steps):
+            return False
+        cause = self.diagnosis.problems[0]
+        return cause.is_by_hand and cause.id != KERNELS_MISSING  # which has a verdict and a button of its own
+
 
 class DoctorPage(Page):
     needs_install = False  # a log needs none
@@ -63,7 +71,7 @@ class DoctorPage(Page):
             *self._outcome(self._visit.repaired),
             *self._verdicts(self._visit),
             *(banner("info", note) for note in diagnosis.notes),
-            *findings_view.findings(diagnosis),
+            *findings_view.findings(diagnosis, is_advised=self._visit.advice_leads),
             plan_view.steps_list(proposal.plan) if proposal else None,
             self._symptoms(),
             section(_("Look further"), flow(*self._ways_in("plain"), self._compile_button(diagnosis, proposal))),
@@ -107,7 +115,7 @@ class DoctorPage(Page):
             return [self._verdict(visit), account_view.account_banner(self, overview)]
         remedy = account_view.remedy_button(self, overview)
         verdict = hero(account.tone, account.headline, account.detail, remedy, _report_button(diagnosis))
-        next_step = None if diagnosis.only_files else diagnosis.next_step
+        next_step = None if diagnosis.only_files or diagnosis.leads_with_cause else diagnosis.next_step
         return [verdict, banner("info", next_step)] if next_step else [verdict]
 
     def _verdict(self, visit: _Visit) -> QWidget:
@@ -121,7 +129,7 @@ class DoctorPage(Page):
             if is_suspect and overview and overview.account.node_status.state == "active":
                 off = account_view.switch_off_button(self, overview)
             return hero("warning", diagnosis.headline, diagnosis.next_step or "", find, off, go, report)
-        if diagnosis.next_step:
+        if diagnosis.next_step and not diagnosis.leads_with_cause:
             return hero("info", diagnosis.headline, diagnosis.next_step, report)
         if diagnosis.verdict is Verdict.HEALTHY:
             return hero("ok", diagnosis.headline, _("SageUp found nothing that needs repair."), report)
@@ -132,7 +140,7 @@ class DoctorPage(Page):
                 detail = _("This one may need your help: follow the steps below. Repair does what SageUp can do.")
             return hero("warning", diagnosis.headline, detail, go, report)
         detail = _("There is nothing that SageUp can repair by itself.")
-        if diagnosis.leads_with_cause and diagnosis.problems[0].is_by_hand:
+        if visit.advice_leads:
             detail = diagnosis.problems[0].advice
         elif proposal is None:
             detail = _("To have SageUp repair what it can, first choose your ComfyUI on the Home page.")
