@@ -460,3 +460,11 @@ def test_a_translation_names_each_flag_in_the_same_sentence_as_the_english(code)
 )
 def test_a_precision_that_the_user_names_outranks_an_update(words, first):
     assert diagnose(words).suspects[0].id == first
+
+
+@pytest.mark.parametrize("name", ["dynamic-vram", "comfy-compiler", "regression", "out-of-step"])
+def test_a_common_step_is_one_thing_with_one_fallback(name):
+    advice = tomllib.loads(resource_path("doctor", "suspects.toml").read_text("utf-8"))["suspects"][name]["advice"]
+    _step, fallback = _SENTENCE_END.split(advice)
+    assert fallback.startswith("If ")
+    assert not re.search(r"\b(or|and)\b", fallback)
