@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from app.doctor.logs.log import Log
+from app.doctor.logs.log import FRAME, Log
 from app.doctor.logs.told import ENDED, ROUTINE, is_prose
 
 _AROUND = 3
@@ -45,6 +45,8 @@ class Clues:
 def error_text(log: Log, position: int) -> str:
     """With the lines that go on from its message, and those above that say which node it was."""
     frames = [*log.trace(position), *(first for first, _last in log.find("Node Type:")[-1:])]
+    if FRAME.search(log.plain[position]):  # the stack is cut short, so only its heading has the message
+        frames += [first for first, _last in log.find("Exception during processing") if first < position][-1:]
     around = range(max(0, position - _AROUND), min(len(log.plain), position + _AROUND + 1))
     near = (at for at in around if at == position or not (ROUTINE.search(log.plain[at]) or is_prose(log.plain[at])))
     return _REPORTED_TYPE.sub(r"\1: ", "\n".join(log.plain[at] for at in sorted({*near, *frames})))

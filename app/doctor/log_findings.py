@@ -38,6 +38,7 @@ _QUOTED = 30
 _OF_THE_STACK = re.compile(r"sageattention|sageattn|sage_func|sage attention|/triton/|_inductor")
 _HIJACKERS = re.compile(r"custom_nodes/[^/]*(trellis|3d-pack)")
 _JOB_FAILS = re.compile(r"exception (during|message)|error occurred when|fatal (python|exception)")
+_CARRIES_ON = re.compile(r"output will be ignored|using pytorch attention instead")
 _PACK_FAILS = re.compile(r"import failed|module for custom nodes|in load_custom_node")
 _OF_LOADING = re.compile(
     r"import fail|(fail\w*|not|n't|unable) (to )?(import(?! name)|install)|\b(log|console) (says|shows)"
@@ -184,6 +185,7 @@ def _read_run(run: Run, rules: Rules, card: Gpu | None) -> Reading:
     findings = root_first(_finding(each, log, banner) for each in standing)
     unexplained = sorted(_unexplained(log, failures, seen), key=lambda at: (log.job_of(at), _ended_a_job(log, at)))
     explained = [each.position for each in _faults(standing) if each.log is log]
+    fatal = [at for at in explained if not _is_survived(log, at, unexplained)]
     expired = [at for at in trouble if at < outcome.cured_before and at not in explained]
     stopping = sorted(at for at in (*explained, *unexplained) if not outcome.is_in_the_start(at))
     slow = list(slowness(log, is_card_old="old-card" in banner.facts))
@@ -195,7 +197,7 @@ def _read_run(run: Run, rules: Rules, card: Gpu | None) -> Reading:
         _unknown(log, unexplained),
         banner.machine,
         outcome.doubt(suspect, understood) or doubt_after_black(log),
-        unknown_leads=bool(unexplained) and _stops_later(log, outcome, unexplained[-1], explained),
+        unknown_leads=bool(unexplained) and _stops_later(log, outcome, unexplained[-1], fatal),
         has_started=outcome.started is not None or "got prompt" in log.text,
         suspects=tuple(
             dict.fromkeys(name for at in failures.every[::-1][:_UNKNOWN_SHOWN] for name in blame(log, at).suspects)
@@ -330,7 +332,7 @@ def _finding(sighting: Sighting, run: Log, banner: Banner) -> Finding:
 def _unexplained(log: Log, failures: Failures, seen: list[Sighting]) -> list[int]:
     """The errors that no sighting accounts for, and the first complaint of each job or start that has no error."""
     here = [each for each in seen if each.log is log]
-    faults = {each.position for each in _faults(here)}
+    faults = {each.position for each in _faults(here) if not _is_survived(log, each.position, failures.errors)}
     faulty_jobs = {log.job_of(position) for position in faults}
     never_started = "starting server" not in log.text and "got prompt" not in log.text
     is_basic = any(causes()[each.sign.cause or ""].basic for each in _faults(seen))
@@ -358,6 +360,16 @@ def _unexplained(log: Log, failures: Failures, seen: list[Sighting]) -> list[int
 def _ended_a_job(log: Log, position: int) -> bool:
     """Such an error leads, since the server and the Manager go on printing their own after it."""
     return log.job_of(position) > 0 and any("/execution.py" in log.plain[at] for at in log.trace(position))
+
+
+def _is_survived(log: Log, fault: int, errors: list[int]) -> bool:
+    """Whether ComfyUI carried on after this fault, and one of the errors ended the job."""
+    of_the_job = (at for at in errors[:-_LATEST:-1] if log.job_of(at) == log.job_of(fault))
+    end = next((at for at in of_the_job if _ended_a_job(log, at)), None)
+    if end is None or "cuda error" in log.plain[end]:  # once the card has failed, so does every later call
+        return False
+    is_the_servers = any("/web_protocol.py" in log.plain[at] for at in log.trace(fault))
+    return is_the_servers or any(map(_CARRIES_ON.search, log.plain[fault:end]))
 
 
 def _unknown(log: Log, unexplained: list[int]) -> tuple[UnknownError, ...]:

@@ -323,6 +323,28 @@ def test_a_nodes_error_leads_over_what_the_server_prints_afterwards():
     assert diagnose(failed_job(SIZES.format(61, 60, 3), CORE) + later).suspects[0].id == "picture-size"
 
 
+REFUSED = "Failed to validate prompt for output 9:\n- Required input is missing: images\nOutput will be ignored"
+FELL_BACK = "Error running sage attention: Unsupported head_dim: 160, using pytorch attention instead."
+NOT_SERVED = trace("FileNotFoundError: No such file or directory: 'D:/models/a.pt'", "aiohttp/web_protocol.py", PACK)
+
+
+@pytest.mark.parametrize(("before", "after"), [(REFUSED, ""), (FELL_BACK, ""), ("", NOT_SERVED)], ids=range(3))
+def test_a_fault_that_comfyui_carried_on_from_does_not_hide_what_ended_the_job(before, after):
+    found = diagnose(failed_job(SIZES.format(61, 60, 3), CORE, before=before) + after)
+    assert (found.suspects[0].id, bool(found.problems)) == ("picture-size", True)
+
+
+def test_a_fallback_does_not_survive_a_fault_of_the_card():
+    log = failed_job("RuntimeError: CUDA error: unknown error", CORE, before=FELL_BACK)
+    assert diagnose(log).leads_with_cause
+
+
+def test_a_stack_that_is_cut_short_keeps_the_message_of_its_heading():
+    heading = "!!! Exception during processing !!! CUDA error: invalid argument\nOne hint.\nAnother hint.\n"
+    frames = trace("", "/execution.py:execute", "/execution.py:get_output_data", "/execution.py:process_inputs")
+    assert diagnose(heading + frames).suspects[0].id == "pinned-memory"
+
+
 def test_troubles_of_the_start_are_not_blamed_for_a_black_picture():
     log = job(DONE, early=XFORMERS, attention="sage") + trace("KeyError: 'x'", PACK)
     found = with_symptom(diagnose(log), Symptom.BLACK)
