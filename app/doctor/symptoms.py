@@ -34,6 +34,7 @@ class Symptom(StrEnum):
 
 _RESULT = r"(image|picture|output|video|frame|result|square|preview|generation|render)s?"
 _STUCK = re.compile(r"\bstuck|\bhang(s|ing)?\b|freez|frozen|\bstall|卡住|卡在|卡死")
+_AN_ERROR = re.compile(r"(reports?|gives?|throws?|with) (\w+ ){0,2}error|\w(error|exception): |报错")
 _WORDS_OF = {
     Symptom.BLACK: re.compile(
         rf"(black|blank|gr[ae]y|green|brown|white|corrupt\w*|broken|weird|strange|bad|wrong|awful|poor) {_RESULT}"
@@ -62,6 +63,7 @@ _WORDS_OF = {
         r"|(\bno|not|n't|any|without) (\w+ ){0,3}(speed.?up|acceleration|faster|speed (diff|gain|boost|improv|incr))"
         r"|(not|n't) us(e|ing) (my |the )?gpu|gpu (is )?not (being )?used|(uses|run(s|ning) on) (only )?(my |the )?cpu"
         r"|(becom\w+|gets?|much|way|far) longer|(long|huge) delays?|half (the|as) (speed|fast)|(in|for) hours"
+        r"|acceleration\b[^.\n]{0,60}\bfail"
         r"|same speed|慢|卡顿|没有?(加速|提速)|[很太好]久|遅い|느[리려림]|медлен|langsam|\blent[aeo]?\b"
     ),
     Symptom.CRASH: re.compile(rf"{ENDED.pattern}|\w(error|exception): |\booms?\b|out of (memory|v?ram)|爆[显内]存"),
@@ -113,7 +115,7 @@ def symptom_of(outcome: Outcome, failures: list[int], *, is_slow: bool) -> Sympt
 def symptom_told(words: str) -> Symptom | None:
     """The first that the user names. A stuck job is a slow one, and a picture that is spoilt counts as black."""
     words = _NOT_MEANT.sub("", words)
-    if ENDED.search(words):  # to its user, a ComfyUI that has closed looks stuck
+    if ENDED.search(words) or _AN_ERROR.search(words):  # to its user, a job that has ended looks stuck
         words = _STUCK.sub("", words)
     if named := _named_first(_WORDS_OF, words):
         return named

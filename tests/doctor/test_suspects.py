@@ -73,6 +73,22 @@ ERRORS = [
     ("half-updated", "AttributeError: function 'set_room' not found", "comfy_aimdo/control.py"),
     ("pack", "KeyError: 'text_encoders'", "/custom_nodes/some-pack/t5.py:INPUT_TYPES"),
     ("not-a-checkpoint", "RuntimeError: Could not detect model type of: D:/models/checkpoints/a.sft", "/comfy/sd.py"),
+    ("bad-input", "TypeError: Cannot handle this data type: (1, 1, 640, 3), |u1", "/nodes.py:save_images"),
+    ("bad-input", "AttributeError: 'list' object has no attribute 'movedim'", PACK),
+    ("model-incomplete", "TypeError: expected str, bytes or os.PathLike object, not NoneType", "transformers/a.py"),
+    ("other-family", "AttributeError: 'Flux' object has no attribute 'input_blocks'", PACK),
+    ("mixed-precision", "RuntimeError: got query.dtype: struct c10::Half key.dtype: float", "xformers/ops.py"),
+    ("other-program", "ConnectionError: Failed to connect to Ollama.", PACK),
+    ("too-big", "RuntimeError: There is not enough GPU video memory available!", CORE),
+    ("pack-incomplete", "ModuleNotFoundError: No module named 'custom_nodes.some_pack'", PACK),
+    ("pack-incomplete", "FileNotFoundError: No such file: 'D:/custom_nodes/a/b.txt'", "/custom_nodes/a/c.py:<module>"),
+    ("model-unknown", "Exception: Failed to load Some model", PACK),
+    ("newer-library", "AttributeError: 'BertModel' object has no attribute 'get_head_mask'", PACK),
+    ("unbuilt", "RuntimeError: llama_cpp is not available.", PACK),
+    ("nothing-detected", "IndexError: list index out of range", "/execution.py:slice_dict"),
+    ("picture-size", "ArgumentError: [Errno 22] Invalid argument: 'avcodec_open2(libx264)'", "/comfy_api/video.py"),
+    ("shortcuts", SIZES.format(9000, 2250, 1), "/custom_nodes/a-teacache/nodes.py"),
+    ("wrong-text-encoder", "TypeError: Flux.forward() missing 1 required positional argument: 'y'", CORE),
 ]
 WORDS = [
     ("KSampler\nmat1 and mat2 shapes cannot be multiplied (77x2048 and 768x320)", "crash", "models-mismatch"),
@@ -161,6 +177,10 @@ WORDS = [
     ("The ReActor nodes are missing", "crash", "unbuilt"),
     ("It is slow with TeaCache, and the previous version was working", "slow", "slow-since-update"),
     ("用了Q5以后很慢", "slow", "gguf"),
+    ("It gets stuck and gives an error: shape '[1, 9, 2]' is invalid for input of size 19", "crash", "picture-size"),
+    ("With ZLUDA I get cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", "crash", "zluda"),
+    ("OSError: [Errno 10013] error while attempting to bind on address", "crash", "port-reserved"),
+    ("My Wan clip is black since the update\ninvalid value encountered in cast", "black", "sage"),
 ]
 
 
@@ -243,10 +263,11 @@ def test_a_known_cause_in_the_users_words_leads_over_a_pack_that_does_not_load()
         ("My video is blurry. It is fine when I disable Sage.", "sage", "likely"),
         ("My video is black. Without custom nodes it works.", "out-of-step", "likely"),
         ("The job fails. Without --fast it works.", "fast", "likely"),
+        ("The job fails, and bypassing Sage resolved that.", "sage", "likely"),
         ("My video is black. I tried disabling Sage, with the same result.", "speed-ups", "guess"),
         ("My video is black. I tried without Sage and it does not work either.", "speed-ups", "guess"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_the_user_has_tried_counts_for_or_against_a_suspect(words, first, sureness):
     found = diagnose(words).suspects[0]
@@ -345,6 +366,16 @@ def test_a_stack_that_is_cut_short_keeps_the_message_of_its_heading():
     assert diagnose(heading + frames).suspects[0].id == "pinned-memory"
 
 
+def test_a_tensor_on_the_wrong_device_is_put_down_to_the_flag_that_keeps_it_on_the_card():
+    log = failed_job("RuntimeError: Expected all tensors to be on the same device", PACK)
+    assert diagnose(f"{START} --gpu-only\n{log}").suspects[0].id == "offloading"
+
+
+def test_a_packs_failed_startup_script_outranks_the_mention_of_a_start():
+    log = "I see this at startup.\nFailed to execute startup-script: D:/custom_nodes/a-pack/prestartup_script.py / 'x'"
+    assert diagnose(log).suspects[0].name == "a-pack"
+
+
 def test_troubles_of_the_start_are_not_blamed_for_a_black_picture():
     log = job(DONE, early=XFORMERS, attention="sage") + trace("KeyError: 'x'", PACK)
     found = with_symptom(diagnose(log), Symptom.BLACK)
@@ -377,9 +408,12 @@ def test_a_fault_that_the_start_outlived_does_not_hide_a_silent_end():
             "add it again",
         ),
         ("_pickle.UnpicklingError: invalid load key, 'v'.", PACK, "model-file-corrupt", "again"),
+        ("NotImplementedError: Could not run 'torchvision::nms' on CUDA", PACK, "torch-family-mismatch", "companions"),
+        ("RuntimeError: Unexpected optimization option guard_filter_fn", CORE, "torch-too-old", "PyTorch"),
+        ("DependencyCycleError: Dependency cycle detected", CORE, "workflow-refused", "red"),
         ("ValueError: buffer length must be even", "/comfy/utils.py:load_safetensors", "model-file-corrupt", "again"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_advice_fits_where_a_cause_struck(error, frame, cause, words):
     (found,) = diagnose(failed_job(error, frame).replace("0.3.60", "0.30.0")).causes

@@ -18,7 +18,7 @@ _LEAVING_OUT = r"(?:disabl\w+|bypass\w*|remov\w+|without|turn\w* off)"
 _PART = r"((?: (?!i |it |still |custom )'?[\w/.-]*\w'?,?){1,4})"
 _IS_CURED = (
     r"(?<!not )(?<!n't )(?<!none of it )(?<!nothing )"
-    r"\b(?:works?|worked|fine|fix(?:es|ed)|solve[sd]|normal(?:ly)?|help(?:s|ed)|goes away)\b"
+    r"\b(?:works?|worked|fine|fix(?:es|ed)|(?:re)?solve[sd]|normal(?:ly)?|help(?:s|ed)|goes away)\b"
 )
 _TRIED_IN_VAIN = re.compile(rf"\b(?:tried|even|also)(?: \w+){{0,2}} {_LEAVING_OUT}{_PART}(?![^.\n]*{_IS_CURED})")
 _TRIED_TOGETHER = re.compile(
