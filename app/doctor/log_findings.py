@@ -38,7 +38,7 @@ _QUOTED = 30
 _OF_THE_STACK = re.compile(r"sageattention|sageattn|sage_func|sage attention|/triton/|_inductor")
 _HIJACKERS = re.compile(r"custom_nodes/[^/]*(trellis|3d-pack)")
 _JOB_FAILS = re.compile(r"exception (during|message)|error occurred when|fatal (python|exception)")
-_CARRIES_ON = re.compile(r"output will be ignored|using pytorch attention instead")
+_CARRIES_ON = re.compile(r"output will be ignored|using pytorch attention instead|requested to load")
 _PACK_FAILS = re.compile(r"import failed|module for custom nodes|in load_custom_node")
 _OF_LOADING = re.compile(
     r"import fail|(fail\w*|not|n't|unable) (to )?(import(?! name)|install)|\b(log|console) (says|shows)"

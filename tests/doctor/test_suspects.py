@@ -346,10 +346,13 @@ def test_a_nodes_error_leads_over_what_the_server_prints_afterwards():
 
 REFUSED = "Failed to validate prompt for output 9:\n- Required input is missing: images\nOutput will be ignored"
 FELL_BACK = "Error running sage attention: Unsupported head_dim: 160, using pytorch attention instead."
+WARNED = "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.1\nRequested to load Flux"
 NOT_SERVED = trace("FileNotFoundError: No such file or directory: 'D:/models/a.pt'", "aiohttp/web_protocol.py", PACK)
 
 
-@pytest.mark.parametrize(("before", "after"), [(REFUSED, ""), (FELL_BACK, ""), ("", NOT_SERVED)], ids=range(3))
+@pytest.mark.parametrize(
+    ("before", "after"), [(REFUSED, ""), (FELL_BACK, ""), (WARNED, ""), ("", NOT_SERVED)], ids=range(4)
+)
 def test_a_fault_that_comfyui_carried_on_from_does_not_hide_what_ended_the_job(before, after):
     found = diagnose(failed_job(SIZES.format(61, 60, 3), CORE, before=before) + after)
     assert (found.suspects[0].id, bool(found.problems)) == ("picture-size", True)
