@@ -73,6 +73,22 @@ ERRORS = [
     ("half-updated", "AttributeError: function 'set_room' not found", "comfy_aimdo/control.py"),
     ("pack", "KeyError: 'text_encoders'", "/custom_nodes/some-pack/t5.py:INPUT_TYPES"),
     ("not-a-checkpoint", "RuntimeError: Could not detect model type of: D:/models/checkpoints/a.sft", "/comfy/sd.py"),
+    ("bad-input", "TypeError: Cannot handle this data type: (1, 1, 640, 3), |u1", "/nodes.py:save_images"),
+    ("bad-input", "AttributeError: 'list' object has no attribute 'movedim'", PACK),
+    ("model-incomplete", "TypeError: expected str, bytes or os.PathLike object, not NoneType", "transformers/a.py"),
+    ("other-family", "AttributeError: 'Flux' object has no attribute 'input_blocks'", PACK),
+    ("mixed-precision", "RuntimeError: got query.dtype: struct c10::Half key.dtype: float", "xformers/ops.py"),
+    ("other-program", "ConnectionError: Failed to connect to Ollama.", PACK),
+    ("too-big", "RuntimeError: There is not enough GPU video memory available!", CORE),
+    ("pack-incomplete", "ModuleNotFoundError: No module named 'custom_nodes.some_pack'", PACK),
+    ("pack-incomplete", "FileNotFoundError: No such file: 'D:/custom_nodes/a/b.txt'", "/custom_nodes/a/c.py:<module>"),
+    ("model-unknown", "Exception: Failed to load Some model", PACK),
+    ("newer-library", "AttributeError: 'BertModel' object has no attribute 'get_head_mask'", PACK),
+    ("unbuilt", "RuntimeError: llama_cpp is not available.", PACK),
+    ("nothing-detected", "IndexError: list index out of range", "/execution.py:slice_dict"),
+    ("picture-size", "ArgumentError: [Errno 22] Invalid argument: 'avcodec_open2(libx264)'", "/comfy_api/video.py"),
+    ("shortcuts", SIZES.format(9000, 2250, 1), "/custom_nodes/a-teacache/nodes.py"),
+    ("wrong-text-encoder", "TypeError: Flux.forward() missing 1 required positional argument: 'y'", CORE),
 ]
 WORDS = [
     ("KSampler\nmat1 and mat2 shapes cannot be multiplied (77x2048 and 768x320)", "crash", "models-mismatch"),
@@ -161,6 +177,10 @@ WORDS = [
     ("The ReActor nodes are missing", "crash", "unbuilt"),
     ("It is slow with TeaCache, and the previous version was working", "slow", "slow-since-update"),
     ("用了Q5以后很慢", "slow", "gguf"),
+    ("It gets stuck and gives an error: shape '[1, 9, 2]' is invalid for input of size 19", "crash", "picture-size"),
+    ("With ZLUDA I get cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", "crash", "zluda"),
+    ("OSError: [Errno 10013] error while attempting to bind on address", "crash", "port-reserved"),
+    ("My Wan clip is black since the update\ninvalid value encountered in cast", "black", "sage"),
 ]
 
 
@@ -243,10 +263,11 @@ def test_a_known_cause_in_the_users_words_leads_over_a_pack_that_does_not_load()
         ("My video is blurry. It is fine when I disable Sage.", "sage", "likely"),
         ("My video is black. Without custom nodes it works.", "out-of-step", "likely"),
         ("The job fails. Without --fast it works.", "fast", "likely"),
+        ("The job fails, and bypassing Sage resolved that.", "sage", "likely"),
         ("My video is black. I tried disabling Sage, with the same result.", "speed-ups", "guess"),
         ("My video is black. I tried without Sage and it does not work either.", "speed-ups", "guess"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_the_user_has_tried_counts_for_or_against_a_suspect(words, first, sureness):
     found = diagnose(words).suspects[0]
@@ -323,6 +344,41 @@ def test_a_nodes_error_leads_over_what_the_server_prints_afterwards():
     assert diagnose(failed_job(SIZES.format(61, 60, 3), CORE) + later).suspects[0].id == "picture-size"
 
 
+REFUSED = "Failed to validate prompt for output 9:\n- Required input is missing: images\nOutput will be ignored"
+FELL_BACK = "Error running sage attention: Unsupported head_dim: 160, using pytorch attention instead."
+WARNED = "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.1\nRequested to load Flux"
+NOT_SERVED = trace("FileNotFoundError: No such file or directory: 'D:/models/a.pt'", "aiohttp/web_protocol.py", PACK)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(REFUSED, ""), (FELL_BACK, ""), (WARNED, ""), ("", NOT_SERVED)], ids=range(4)
+)
+def test_a_fault_that_comfyui_carried_on_from_does_not_hide_what_ended_the_job(before, after):
+    found = diagnose(failed_job(SIZES.format(61, 60, 3), CORE, before=before) + after)
+    assert (found.suspects[0].id, bool(found.problems)) == ("picture-size", True)
+
+
+def test_a_fallback_does_not_survive_a_fault_of_the_card():
+    log = failed_job("RuntimeError: CUDA error: unknown error", CORE, before=FELL_BACK)
+    assert diagnose(log).leads_with_cause
+
+
+def test_a_stack_that_is_cut_short_keeps_the_message_of_its_heading():
+    heading = "!!! Exception during processing !!! CUDA error: invalid argument\nOne hint.\nAnother hint.\n"
+    frames = trace("", "/execution.py:execute", "/execution.py:get_output_data", "/execution.py:process_inputs")
+    assert diagnose(heading + frames).suspects[0].id == "pinned-memory"
+
+
+def test_a_tensor_on_the_wrong_device_is_put_down_to_the_flag_that_keeps_it_on_the_card():
+    log = failed_job("RuntimeError: Expected all tensors to be on the same device", PACK)
+    assert diagnose(f"{START} --gpu-only\n{log}").suspects[0].id == "offloading"
+
+
+def test_a_packs_failed_startup_script_outranks_the_mention_of_a_start():
+    log = "I see this at startup.\nFailed to execute startup-script: D:/custom_nodes/a-pack/prestartup_script.py / 'x'"
+    assert diagnose(log).suspects[0].name == "a-pack"
+
+
 def test_troubles_of_the_start_are_not_blamed_for_a_black_picture():
     log = job(DONE, early=XFORMERS, attention="sage") + trace("KeyError: 'x'", PACK)
     found = with_symptom(diagnose(log), Symptom.BLACK)
@@ -355,9 +411,12 @@ def test_a_fault_that_the_start_outlived_does_not_hide_a_silent_end():
             "add it again",
         ),
         ("_pickle.UnpicklingError: invalid load key, 'v'.", PACK, "model-file-corrupt", "again"),
+        ("NotImplementedError: Could not run 'torchvision::nms' on CUDA", PACK, "torch-family-mismatch", "companions"),
+        ("RuntimeError: Unexpected optimization option guard_filter_fn", CORE, "torch-too-old", "PyTorch"),
+        ("DependencyCycleError: Dependency cycle detected", CORE, "workflow-refused", "red"),
         ("ValueError: buffer length must be even", "/comfy/utils.py:load_safetensors", "model-file-corrupt", "again"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_advice_fits_where_a_cause_struck(error, frame, cause, words):
     (found,) = diagnose(failed_job(error, frame).replace("0.3.60", "0.30.0")).causes
@@ -460,3 +519,11 @@ def test_a_translation_names_each_flag_in_the_same_sentence_as_the_english(code)
 )
 def test_a_precision_that_the_user_names_outranks_an_update(words, first):
     assert diagnose(words).suspects[0].id == first
+
+
+@pytest.mark.parametrize("name", ["dynamic-vram", "comfy-compiler", "regression", "out-of-step"])
+def test_a_common_step_is_one_thing_with_one_fallback(name):
+    advice = tomllib.loads(resource_path("doctor", "suspects.toml").read_text("utf-8"))["suspects"][name]["advice"]
+    _step, fallback = _SENTENCE_END.split(advice)
+    assert fallback.startswith("If ")
+    assert not re.search(r"\b(or|and)\b", fallback)
