@@ -1,6 +1,6 @@
 """Starts a throwaway ComfyUI with `benchmark_node/` in it, and runs jobs there. For ComfyUI's own Python.
 
-An arm is `ComfyUI` or a position of the dial, followed by any knobs of `benchmark_node/knobs.py`: `faster+passes=12`.
+An arm is `ComfyUI` or a position of the dial, followed by any knobs of `benchmark_node/knobs.py`: `balanced+hopper`.
 """
 
 import argparse

@@ -45,12 +45,11 @@ def int8_layers():
     yield patch.object(lever, "OPERATION", Mock(ranking=lambda *_: [lever.INT8]))
 
 
-def passes(count, steps):
-    """`passes=12/30` spreads that many passes evenly over the steps, since random weights cannot earn a skip."""
-    real = torch.linspace(3, int(steps) + 1, max(int(count) - 1, 2))[:-1].round().tolist()
+def passes(pattern):
+    """`passes=xxx.x..x` skips the steps with a dot, since random weights cannot earn a skip."""
 
     def may_skip(forecaster, *unused):
-        return len(forecaster._passes) == 2 and forecaster.calls not in real
+        return len(forecaster._passes) == 2 and pattern[forecaster.calls - 1] == "."
 
     yield patch("sageup_node.dial.forecast.Forecaster._may_skip", may_skip)
     yield patch("sageup_node.dial.forecast._STRAYING", math.inf)
