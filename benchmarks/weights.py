@@ -6,7 +6,6 @@ Needs an NVIDIA card, and ComfyUI-GGUF in COMFYUI. Prints Markdown tables of ms,
 """
 
 import argparse
-import runpy
 import sys
 from functools import partial
 from pathlib import Path
@@ -39,10 +38,10 @@ def main():
     parser.add_argument("comfyui", type=Path)
     parser.add_argument("--compile", action="store_true")
     options = parser.parse_args()
-    sys.path.insert(0, str(options.comfyui))
+    sys.path += [str(options.comfyui), str(options.comfyui / "custom_nodes/ComfyUI-GGUF")]
     from comfy.quant_ops import TensorWiseINT8Layout
+    from dequant import dequantize
 
-    dequantize = runpy.run_path(options.comfyui / "custom_nodes/ComfyUI-GGUF/dequant.py")["dequantize"]
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     wanted = [(Format.BF16, False, False, False), (Format.BF16, True, False, False), (Format.I8, True, False, True)]
     card(0).precompile(Variant(format, *rest).spec() for format in GGUF_FORMATS for rest in wanted)

@@ -77,7 +77,8 @@ def _their_merge(weight: Any, patches: Sequence[Any], key: str, dtype: torch.dty
 
 def _weights(layer: Any, weight: Any, merge: Any, loras: list[Lora], dtype: torch.dtype) -> LayerWeights | None:
     stored, patches = stored_of(weight), merge.patches[merge.key]
-    theirs = partial(_their_merge, weight, patches, merge.key, dtype)
+    on_card = getattr(merge, "prepared_patches", None)
+    theirs = partial(_their_merge, weight, on_card or patches, merge.key, dtype)
     return stored and LayerWeights(layer, stored, loras, identity(patches), theirs)
 
 
