@@ -93,7 +93,7 @@ def _with_words(reading: Reading, told: list[str]) -> Reading:
     is_written = is_prose(words) or words.endswith("?") or _A_SENTENCE.match(words) is not None
     is_a_complaint = is_written and not (has_a_log or reading.has_started)
     is_a_complaint |= symptom is None and not reading.unknown and introduces_a_log(told)
-    named = symptom_told(words) or (Symptom.CRASH if not reading.has_started and is_an_error(words) else None)
+    named = _named_in(words, has_started=reading.has_started)
     named = named or (symptom_of_complaint(words) if is_a_complaint else None)
     # An error that was pasted without its run was picked out on purpose.
     is_aside = named is not None and shows_a_run and _is_about_something_else(reading, named, words)
@@ -103,6 +103,14 @@ def _with_words(reading: Reading, told: list[str]) -> Reading:
         clues = Clues("" if words_lead else error, printed, words, words_lead)
         return replace(reading, symptom=named, clues=clues, unknown_leads=reading.unknown_leads and not is_aside)
     return replace(reading, clues=Clues(error, printed, words))
+
+
+def _named_in(words: str, *, has_started: bool) -> Symptom | None:
+    """The first line says what a report is about. A quoted error outranks a "slow" or a "noise" further down."""
+    title, named = words.partition("\n")[0], symptom_told(words)
+    if has_started or (named and symptom_told(title) == named):
+        return named
+    return Symptom.CRASH if is_an_error(words, telling=bool(named)) else named
 
 
 def _is_about_something_else(reading: Reading, named: Symptom, words: str) -> bool:

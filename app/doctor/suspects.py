@@ -28,6 +28,7 @@ _MODULE = re.compile(r"(?:from|module|named|import|upgrade|update|versions? of) 
 _LIKELY, _POSSIBLE = 70, 30
 _CHANGED, _CHANGED_AND_NAMED = 45, 95
 _BLAMED_BY_TRYING = 80
+_TELLING = 89
 
 
 class Sureness(StrEnum):
@@ -76,10 +77,11 @@ def suspects(symptom: Symptom, clues: Clues, error: UnknownError | None, changes
     return list(found.values())[:_SHOWN]
 
 
-def is_an_error(words: str) -> bool:
-    """Whether these are the words of an error of a known family."""
+def is_an_error(words: str, *, telling: bool = False) -> bool:
+    """Whether these are the words of an error of a known family. A `telling` one is no term of everyday speech."""
     of_errors = (rule for rule in _rules() if any(each.scope == "error" and each.wanted for each in rule.conditions))
-    return any(rule.holds(Symptom.CRASH, Clues(told=words)) for rule in of_errors if not rule.names)
+    sure_enough = (rule for rule in of_errors if not rule.names and rule.weight >= _TELLING * telling)
+    return any(rule.holds(Symptom.CRASH, Clues(told=words)) for rule in sure_enough)
 
 
 def _of_the_rules(symptom: Symptom, clues: Clues, error: UnknownError | None) -> Iterator[tuple[int, Suspect]]:

@@ -43,10 +43,16 @@ SETUPS = {
     "TeaCache gives no acceleration": "nothing-skipped",
     "My LLM node is slow": "language-model",
     "I get OOM at the decode step": "decoding",
+    "Expected all tensors to be on the same device, but found at least two devices, cuda:1 and cuda:0!": "two-cards",
+    "Expected all tensors to be on the same device, but found at least two devices, cuda:1 and cpu!": "devices",
 }
 IN_PASSING = {
     "My pictures are noisy\nThe workflow has one LoRA and an fp8 model": "sampling",
     "My job is slow\nThe PC has an NVMe SSD": "no-sign",
+    "Help\nI tried for hours\nmat1 and mat2 shapes cannot be multiplied (64x16 and 48x320)": "models-mismatch",
+    "My job is slow\nOnce it also said mat1 and mat2 shapes cannot be multiplied": "no-sign",
+    "My pictures are noisy\nI've updated my driver, with no change": "sampling",
+    "No module named 'zeta'\nWhen I start up, your node says that": "requirements",
     "The job hangs\nI have downloaded all the models": "no-sign",
     "My picture is black\nI get the following output": "speed-ups",
 }
@@ -75,6 +81,15 @@ def test_the_first_suspect_follows_from_what_is_told(words, first):
 )
 def test_where_no_symptom_is_named_the_topic_tells_it(words, symptom):
     assert diagnose(words).symptom == symptom
+
+
+def test_a_package_without_its_own_files_is_damaged_and_not_just_old():
+    def first_suspect(place):
+        frame = 'Traceback (most recent call last):\n  File "C:\\ComfyUI\\main.py", line 9, in <module>\n'
+        return diagnose(f"{frame}ImportError: cannot import name 'Image' from 'PIL' ({place})").suspects[0].id
+
+    assert first_suspect("unknown location") == "package-damaged"
+    assert first_suspect("C:\\python\\Lib\\site-packages\\PIL\\__init__.py") == "libraries"
 
 
 def test_what_is_merely_usual_is_never_likely():

@@ -12,6 +12,7 @@ _DENIED = re.compile(
     r"|(\bno|not|n't|\b(do|does|did)nt|without|never)( \w+){0,3} "
     r"(errors?|crash\w*|slow\w*|black|noise|oom|problems?|issues?)\b|[没无不]有?(看到)?(任何)?(报错|错误)"
     r"|(with (or|and)|even) without sage\S*"
+    r"|\bi'?ve (updated|reinstalled) (my |the )?drivers?(?=,| and\b.*\bstill)"
     r"|\bhave (the )?(newest|latest) (\w+ ){0,2}drivers?|drivers? (is|are) (up.to.date|updated|the latest)"
 )
 _LEAVING_OUT = r"(?:disabl\w+|bypass\w*|remov\w+|without|turn\w* off)"
