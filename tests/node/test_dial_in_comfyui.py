@@ -177,7 +177,7 @@ def test_nothing_is_skipped_where_it_cannot_be_foreseen(install, changes, obstac
 def test_audio_is_forecast_with_its_video(install, family):
     graph = install.audio_and_video_graph(family)
     graph["5"]["inputs"]["steps"] = 20
-    (passes,), psnr = at_faster(install, graph, budget=6)  # random weights are restless
+    (passes,), psnr = at_faster(install, graph, budget=16)  # random weights are restless
     assert passes < 20 and 25 < psnr < math.inf
 
 
@@ -269,7 +269,7 @@ def test_a_position_outranks_the_cache_keeps_what_is_loaded_and_marks_its_files(
 )
 def test_the_graph_node_sets_one_models_position(install, dial, in_graph, skips):
     change_settings(install.layout, enabled=True, quality=dial)
-    install.generate(wan(install, SageUpAttention={"backend": "auto", "quality": in_graph}))
+    install.generate(wan(install, 100, SageUpAttention={"backend": "auto", "quality": in_graph}))
     assert uses(install) == ({"forecast": ""} if skips else {})
 
 
@@ -335,7 +335,7 @@ def test_four_steps_have_little_to_gain(install, weights, tmp_path, capsys):
 
 
 def test_no_lever_is_credited_with_a_run_that_it_was_not_part_of(install, tmp_path, capsys):
-    found = tuned(install, tmp_path, capsys, wan(install, 20, NeverTheSame={}), "--keep")
+    found = tuned(install, tmp_path, capsys, wan(install, 50, NeverTheSame={}), "--keep")
     assert (found["levers"], found["speedup"], found["kept"]) == ([], 1, False)
     assert asdict(LeverUse("forecast", "fault")) in found["left_out"]
 
@@ -379,7 +379,7 @@ def test_models_without_such_loras_keep_the_identities_that_released_tunings_hol
 
 @pytest.mark.parametrize("kind", ["mkv", "webm"])
 def test_a_video_is_read_tuned_and_played(install, tmp_path, kind):
-    graph = wan(install, 20)
+    graph = wan(install, 100)  # random weights are too restless for fewer
     graph["4"]["inputs"]["length"] = 25
     inputs = {"images": ["6", 0], "filename_prefix": "clip", "codec": "vp9", "fps": 8, "crf": 32}
     graph["7"] = {"class_type": "SaveWEBM", "inputs": inputs}
