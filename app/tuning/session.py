@@ -24,7 +24,7 @@ _MARGIN = 4
 """In dB, since other seeds will not all do as well."""
 _BOLDEST_STEP, _SMALLEST_STEP = 4, 1.5
 """In dB. One result says too little to go further beyond the usual budget."""
-_CAUTIOUS_STEP = 7.5
+_CAUTIOUS_STEP = 6.5
 """In dB, for a model whose outputs are so restless that the usual budget skips nothing."""
 _LATER_RUNS = 2.0
 """What follows the first run, in runs of the untuned job."""
@@ -111,7 +111,7 @@ class TuningSession:
             if last.levers:
                 following = max(aim + self._min_psnr + _MARGIN - last.score, boldest)
             elif any(use.obstacle == "spoils" for use in last.uses):
-                boldest = self._min_psnr - _CAUTIOUS_STEP - _BOLDEST_STEP
+                boldest = self._min_psnr - 2 * _CAUTIOUS_STEP
                 following = max(aim - _CAUTIOUS_STEP, boldest)
             else:
                 break

@@ -335,7 +335,7 @@ def test_four_steps_have_little_to_gain(install, weights, tmp_path, capsys):
 
 
 def test_no_lever_is_credited_with_a_run_that_it_was_not_part_of(install, tmp_path, capsys):
-    found = tuned(install, tmp_path, capsys, wan(install, 50, NeverTheSame={}), "--keep")
+    found = tuned(install, tmp_path, capsys, wan(install, 20, NeverTheSame={}), "--keep")
     assert (found["levers"], found["speedup"], found["kept"]) == ([], 1, False)
     assert asdict(LeverUse("forecast", "fault")) in found["left_out"]
 

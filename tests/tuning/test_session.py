@@ -37,3 +37,18 @@ def test_a_slowed_run_is_repeated_before_its_skipped_steps_are_called_no_gain(sl
     trial = SlowedTrial(slowed_runs)
     found = TuningSession(trial, TuningPlan(trial.graph, 20, ()), 30).run()
     assert (trial.made, found.speedup) == (made, speedup)
+
+
+class RestlessTrial(SlowedTrial):
+    """Nothing is skipped under twelve times the usual budget, as with random weights."""
+
+    def run(self, options, on_step):
+        run = super().run(options | {"budget": options["budget"] >= 12}, on_step)
+        if 0 < options["budget"] < 12:
+            run.measured["counts"]["levers"] = [asdict(LeverUse("forecast", "spoils"))]
+        return run
+
+
+def test_the_budget_rises_far_while_nothing_is_skipped():
+    trial = RestlessTrial(0)
+    assert TuningSession(trial, TuningPlan(trial.graph, 20, ()), 30).run().speedup == 20 / 14
