@@ -43,6 +43,10 @@ SETUPS = {
     "TeaCache gives no acceleration": "nothing-skipped",
     "My LLM node is slow": "language-model",
     "I get OOM at the decode step": "decoding",
+    "Flux is slow\nTotal VRAM 12282 MB, total RAM 16200 MB": "memory",
+    "xformers not available, and it is required for this decoder": "node-says",
+    "RuntimeError: NunchakuFluxDiTLoader is not available": "nunchaku",
+    "Weights only load failed. WeightsUnpickler error: Unsupported operand 60": "model-damaged",
     "Expected all tensors to be on the same device, but found at least two devices, cuda:1 and cuda:0!": "two-cards",
     "Expected all tensors to be on the same device, but found at least two devices, cuda:1 and cpu!": "devices",
 }
