@@ -56,7 +56,7 @@ def passes(pattern):
 
 
 def shares(mild, bold):
-    """`shares=0.56/0.45` keeps these shares of the key blocks, at a tolerance up to 0.05 and above it."""
+    """`shares=0.5/0.4` keeps these shares of the key blocks, at a tolerance up to 0.05 and above it."""
     stock = sys.modules["sageup_kernels"].sparse_attention
 
     def with_share(*tensors, tolerance, **rest):
