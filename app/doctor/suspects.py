@@ -29,6 +29,7 @@ _LIKELY, _POSSIBLE = 70, 30
 _CHANGED, _CHANGED_AND_NAMED = 45, 95
 _BLAMED_BY_TRYING = 80
 _TELLING = 89
+"""From this weight on, a rule matches only a program's own words, and no term of everyday speech."""
 
 
 class Sureness(StrEnum):
@@ -78,9 +79,10 @@ def suspects(symptom: Symptom, clues: Clues, error: UnknownError | None, changes
 
 
 def is_an_error(words: str, *, telling: bool = False) -> bool:
-    """Whether these are the words of an error of a known family. A `telling` one is no term of everyday speech."""
+    """Whether these are the words of an error of a known family."""
+    least = _TELLING if telling else 0
     of_errors = (rule for rule in _rules() if any(each.scope == "error" and each.wanted for each in rule.conditions))
-    sure_enough = (rule for rule in of_errors if not rule.names and rule.weight >= _TELLING * telling)
+    sure_enough = (rule for rule in of_errors if not rule.names and rule.weight >= least)
     return any(rule.holds(Symptom.CRASH, Clues(told=words)) for rule in sure_enough)
 
 

@@ -18,9 +18,9 @@ def curved(x, sigma):
     return x - sigma * NOISE * (1 + sigma**2)
 
 
-def euler(model, allowed_error, *, repairs=True, mask=None, parts=(), last_is_real=False):
+def euler(model, allowed_error, *, repairs=True, mask=None, parts=(), last_is_real=False, sigmas=SIGMAS):
     forecaster, x = Forecaster(is_flow=True, parts=parts), NOISE
-    for sigma, after in itertools.pairwise(SIGMAS):
+    for sigma, after in itertools.pairwise(sigmas):
         step = Step(x, sigma, after, allowed_error, is_before_change=last_is_real and not after, mask=mask)
         velocity = (x - forecaster.denoise(step, lambda latent, sigma=sigma: model(latent, sigma))) / sigma
         x = x + (after - sigma) * velocity * (1 if mask is None else mask)
@@ -120,8 +120,5 @@ def test_a_steady_bend_is_partly_foreseen_and_partly_repaired(monkeypatch):
 
 
 def test_sigmas_far_above_those_of_a_flow_are_not_forecast():
-    forecaster, x = Forecaster(is_flow=True), NOISE
-    for sigma, after in itertools.pairwise(torch.linspace(9, 2, 15).tolist()):
-        denoised = forecaster.denoise(Step(x, sigma, after, math.inf), lambda latent, at=sigma: latent - at * NOISE)
-        x = x + (after - sigma) * (x - denoised) / sigma
-    assert forecaster.skipped == 0 and torch.allclose(x, -6 * NOISE, atol=1e-4)
+    x, skipped = euler(lambda x, sigma: x - sigma * NOISE, math.inf, sigmas=torch.linspace(9, 2, 15).tolist())
+    assert skipped == 0 and torch.allclose(x, -6 * NOISE, atol=1e-4)

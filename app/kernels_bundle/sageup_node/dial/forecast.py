@@ -50,7 +50,6 @@ class Step(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    level: float
     place: float
     """On the axis along which velocities are extended. It rises as the level falls."""
     velocity: torch.Tensor
@@ -96,7 +95,7 @@ class Forecaster:
         else:
             denoised = model(x)
             velocity = (latent - denoised) / max(level, _SAME_LEVEL)
-            if (repair := self._learn(_Pass(level, self._place(level), velocity))) is not None:
+            if (repair := self._learn(level, velocity)) is not None:
                 self._offset = repair * scale + (0 if self._offset is None else self._offset)
                 latent, denoised = latent + repair, denoised + repair
         self._last, self._conditions = (level, latent, velocity), step.conditions
@@ -139,26 +138,27 @@ class Forecaster:
         older, newer = self._passes
         return torch.lerp(older.velocity, newer.velocity, (place - older.place) / (newer.place - older.place))
 
-    def _learn(self, real: _Pass) -> torch.Tensor | None:
+    def _learn(self, level: float, velocity: torch.Tensor) -> torch.Tensor | None:
         """Takes in a real pass. Gives the repair of the steps that were skipped before it."""
+        real = _Pass(self._place(level), velocity)
         gap, self._gap, self._owed, repair = self._gap, [], 0.0, None
         if self._passes and real.place - self._passes[-1].place < _SAME_LEVEL:
             self._passes[-1] = real  # no line goes through two points at one level
             return None
         if len(self._passes) == 2:
-            bends = (real.velocity - self._line(real.place)) / self._reach(real.place)
-            repair = self._repair(gap, real, bends) if gap else None
+            bends = (velocity - self._line(real.place)) / self._reach(real.place)
+            repair = self._repair([*gap, level], real.place, bends) if gap else None
             self._bends, self._bend, self._span = bends, self._size(bends), real.place - self._passes[0].place
         self._passes = [*self._passes[-1:], real]
         return repair
 
-    def _repair(self, gap: list[float], real: _Pass, bends: torch.Tensor) -> torch.Tensor:
-        """What the skipped steps would have added, had they followed the curve that ends in this pass."""
+    def _repair(self, levels: list[float], end: float, bends: torch.Tensor) -> torch.Tensor:
+        """What the skipped steps would have added, had they followed the curve to the real pass at the last level."""
         beyond_line = to_chord = 0.0
-        for level, next_level in itertools.pairwise([*gap, real.level]):
+        for level, next_level in itertools.pairwise(levels):
             place, stride = self._place(level), next_level - level
             beyond_line += stride * self._reach(place)
-            to_chord += stride * (place - self._passes[-1].place) * (real.place - place)
+            to_chord += stride * (place - self._passes[-1].place) * (end - place)
         known_now = bends * (beyond_line + (1 - _LASTING_BEND) * to_chord)
         repair = known_now - self._bends * (_LASTING_BEND * beyond_line)
         return repair if self._mask is None else repair * (self._mask > 0)
